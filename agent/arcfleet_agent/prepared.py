@@ -30,12 +30,5 @@ class Prepared:
 
 
 def _needs(spec: TrialSpec) -> tuple[str, ...]:
-    config = spec.config
     tasks = (str(probe.tasks) for probe in spec.probes if probe.HasField("tasks"))
-    return (
-        config.engine.type,
-        artifacts.key(config.engine),
-        artifacts.key(config.model),
-        artifacts.key(config.draft_model),
-        *tasks,
-    )
+    return spec.config.engine.type, *artifacts.keys(spec.config), *tasks

@@ -50,6 +50,7 @@ class SchedulerService:
         self._work: set[asyncio.Task[None]] = set()
         self._analyses = asyncio.Semaphore(_ANALYSES_AT_ONCE)
         self._news = asyncio.Event()
+        self._reviews_out = 0
         self._summaries = 0
         self._waiting = (0, 0.0)
 
@@ -100,7 +101,7 @@ class SchedulerService:
             earlier = queries.job_of_submission(connection, request.submission)
         if earlier:
             return await self.status(earlier)
-        job = Job("", plan, submitter)
+        job = Job("", plan, submitter, coordinator.fleet.pools)
         if refusal := coordinator.refusal(job, enrolled):
             raise refusal
         if request.dry_run:
@@ -154,15 +155,16 @@ class SchedulerService:
         self._follow_up(coordinator)
 
     def _end_session(self) -> None:
-        self._coordinator, self._session = None, ""
+        self._coordinator, self._session, self._reviews_out = None, "", 0
         self._news.set()
         for task in self._work:
             task.cancel()
 
     def _follow_up(self, coordinator: Coordinator) -> None:
         book = coordinator.fleet.jobs
-        while book.to_review:
-            seat = book.to_review.pop()
+        while book.to_review and self._reviews_out < _ANALYSES_AT_ONCE:
+            seat = book.next_to_review()
+            self._reviews_out += 1
             self._spawn(self._review(seat, seat.revision))
         while book.ended:
             self._spawn(self._summarise(book.ended.pop().id))
@@ -207,6 +209,7 @@ class SchedulerService:
             review = await self._analyse(tasks.review_seat, job.id, rig, *terms)
         except _AnalysisFailed as error:
             failure = f"the trials on {rig} could not be judged: {error}"
+        self._reviews_out -= 1
         with self._change() as coordinator:
             if not (job.open and seat.open and seat.revision == revision):
                 return

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from arcfleet_proto.v1.trial_pb2 import Engine, Model
+from arcfleet_proto.v1.trial_pb2 import Config, Engine, Model
 
 
 def key(artifact: Engine | Model) -> str:
@@ -16,6 +16,10 @@ def key(artifact: Engine | Model) -> str:
         parts += [pull.commit for pull in artifact.pull_requests]
         parts += [f"{name}={value}" for name, value in sorted(artifact.cmake.items())]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def keys(config: Config) -> tuple[str, ...]:
+    return key(config.engine), key(config.model), key(config.draft_model)
 
 
 def label(artifact: Engine | Model) -> str:

@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arcfleet_controller.scheduling import fairness
+from arcfleet_controller.scheduling.pools import Pools
 from arcfleet_controller.scheduling.state import Job, Rig, Seat
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_proto.v1.plan_pb2 import JobPlan
@@ -16,7 +17,7 @@ def test_every_submitter_gets_a_share_whatever_the_priorities_and_round_lengths(
     for number, (priority, _) in enumerate(submitters, start=1):
         plan = JobPlan.FromString(PLAN.SerializeToString())
         plan.priority = priority
-        seats.append(Seat(Job(str(number), plan, f"user-{number}"), 0, 0))
+        seats.append(Seat(Job(str(number), plan, f"user-{number}", Pools()), 0, 0))
     spent = [0.0] * len(seats)
     for _ in range(300):
         turn = seats.index(fairness.in_turn(rig, seats)[0])

@@ -56,7 +56,7 @@ class World:
         # (rig, spec) of every trial that ran, and the result of each that was acknowledged.
         self.ran = []
         self.acknowledged = {}
-        self._start()
+        self.start_scheduler()
 
     def close(self):
         self.database.close()
@@ -73,7 +73,7 @@ class World:
         self.connect(name)
 
     def job(self, *lines, by="ann", **options):
-        return Job("", _plan(job_text(*lines, **options)), by)
+        return Job("", _plan(job_text(*lines, **options)), by, self.fleet.pools)
 
     def submit(self, *lines, enrolled_only=False, **options):
         job = self.job(*lines, **options)
@@ -125,7 +125,7 @@ class World:
         was_connected = [name for name, agent in self.agents.items() if agent.connected]
         for agent in self.agents.values():
             agent.connected = False
-        self._start()
+        self.start_scheduler()
         for name in was_connected:
             self.connect(name)
 
@@ -170,11 +170,11 @@ class World:
             if self.fleet.outbox:
                 self._deliver(self.fleet.outbox.pop(0))
             else:
-                seat = min(self.fleet.jobs.to_review, key=lambda seat: (seat.job.id, seat.number))
-                self.fleet.jobs.to_review.remove(seat)
-                self._review(seat)
+                book = self.fleet.jobs
+                book.hasten(min(book.to_review, key=lambda seat: (seat.job.id, seat.number)))
+                self._review(book.next_to_review())
 
-    def _start(self):
+    def start_scheduler(self):
         self.coordinator = Coordinator(self.database, LEASE, self.totals, lambda: self.now)
 
     def _state(self, agent):

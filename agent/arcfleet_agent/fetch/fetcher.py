@@ -39,10 +39,7 @@ class Fetcher:
         keep: Iterable[Config] = (),
     ) -> None:
         self._policy = policy
-        keys = []
-        for config in keep:
-            keys += [artifacts.key(config.engine), artifacts.key(config.model)]
-            keys.append(artifacts.key(config.draft_model))
+        keys = [key for config in keep for key in artifacts.keys(config)]
         self._cache = Cache(cache_dir.absolute(), policy.disk, keys, _thinned(progress), log)
 
     def __enter__(self) -> Self:

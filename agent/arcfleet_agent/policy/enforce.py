@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from fnmatch import fnmatchcase
 
 from arcfleet_agent.fetch import local
 from arcfleet_agent.policy.form import malformed
 from arcfleet_agent.policy.rules import Policy
-from arcfleet_proto import flags
+from arcfleet_proto import flags, names
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import Config, Engine, Model, TrialSpec
@@ -71,18 +70,15 @@ def _engine(engine: Engine, policy: Policy) -> Iterator[str]:
             yield f"there is no engine {engine.local}; an entry under `engines:` would name it"
         elif engine.type not in ("", own.type):
             yield f"the engine {engine.local} is {own.type}, not {engine.type}; {_NO_LINE}"
-    if engine.git:
-        # `*/llama.cpp` speaks of GitHub, and must not open the way to every other host.
-        patterns = [p for p in policy.allow.repos if ("://" in p) == ("://" in engine.git)]
-        if not _matches(engine.git, patterns):
-            yield _not_allowed("repository", engine.git, "repos")
+    if engine.git and not names.is_listed_repository(engine.git, policy.allow.repos):
+        yield _not_allowed("repository", engine.git, "repos")
     if engine.pull_requests:
         yield from _pull_requests(policy)
     if engine.image:
         tagged = engine.image.partition("@")[0]
         name = re.sub(r":[^/:]*$", "", tagged)
         pinned = f"{name}@{engine.image_digest}"
-        if not any(_matches(form, policy.allow.images) for form in (name, tagged, pinned)):
+        if not any(names.is_listed(form, policy.allow.images) for form in (name, tagged, pinned)):
             yield _not_allowed("image", name, "images")
 
 
@@ -96,7 +92,7 @@ def _pull_requests(policy: Policy) -> Iterator[str]:
 
 
 def _model(model: Model, policy: Policy) -> Iterator[str]:
-    if model.repo and not _matches(model.repo, policy.allow.models):
+    if model.repo and not names.is_listed(model.repo, policy.allow.models):
         yield _not_allowed("model", model.repo, "models")
 
 
@@ -132,7 +128,3 @@ def _advised(problem: str, curable: bool, key: str, name: str) -> str:
 
 def _not_allowed(kind: str, name: str, key: str) -> str:
     return _advised(f"the {kind} {name} is not on the allow-list", True, key, name)
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)

@@ -30,20 +30,19 @@ def backlog(fleet: Fleet) -> tuple[int, float]:
 
 def nearest_miss(fleet: Fleet, job: Job) -> str | None:
     """Why no known rig could ever run the job; None if one could."""
+    if any(job.pools):
+        return None
     misses = [
         (len(fit.misses), rig.name, index, fit.misses)
         for rig in fleet.rigs.values()
-        for index, fit in enumerate(job.fits(rig))
+        for index, fit in enumerate(_fits(job, rig))
     ]
     if not misses:
         return "no rig is enrolled: run `arcfleet invite` and have one join"
-    count, name, index, reasons = min(misses)
+    _, name, index, reasons = min(misses)
     wanted = matching.describe(job.plan.selectors[index])
-    if not count:
-        return None
-    return f"no enrolled rig can run this job. The nearest is {name}, for {wanted}: " + "; ".join(
-        reasons
-    )
+    why = "; ".join(reasons)
+    return f"no enrolled rig can run this job. The nearest is {name}, for {wanted}: {why}"
 
 
 def placements(fleet: Fleet, job: Job) -> list[Placement]:
@@ -55,7 +54,7 @@ def placements(fleet: Fleet, job: Job) -> list[Placement]:
     ):
         if rig.name in job.seat_of:
             continue
-        seat = seating.seat_for(job, rig, fleet.rigs.values())
+        seat = seating.seat_for(job, rig.name, fleet.rigs)
         if seat and (free := vacant[seat.selector, seat.kind]):
             rows.append(_seated(fleet, free.pop(), rig))
         else:
@@ -64,6 +63,10 @@ def placements(fleet: Fleet, job: Job) -> list[Placement]:
     unfilled += [seat for seat in job.seats if not seat.open and not seat.rig]
     rows += [_unfilled(seat) for seat in unfilled[:_BYSTANDERS]]
     return rows + [_bystander(job, rig) for rig in bystanders[:_BYSTANDERS]]
+
+
+def _fits(job: Job, rig: Rig) -> list[matching.Fit]:
+    return [demand.fit(rig.name, rig.info) for demand in job.demands]
 
 
 def _seated(fleet: Fleet, seat: Seat, rig: Rig | None) -> Placement:
@@ -98,10 +101,10 @@ def _obstacle(seat: Seat, rig: Rig) -> str:
         return "it is offline"
     if rig.unavailable:
         return rig.unavailable
-    fit = job.fits(rig)[seat.selector]
+    fit = seat.demand.fit(rig.name, rig.info)
     if fit.misses or fit.doubt:
         return "; ".join(fit.misses) or f"it will probably refuse: {fit.doubt}"
-    if rig.name in job.blocked:
+    if job.exposure.keeps_waiting(rig.name):
         return "a new variant starts on two rigs at most, and is out on two others"
     if doubted := job.exposure.in_doubt():
         return f"rigs fell silent under {', '.join(sorted(doubted))}, which waits for their word"
@@ -117,7 +120,7 @@ def _unfilled(seat: Seat) -> Placement:
 
 
 def _bystander(job: Job, rig: Rig) -> Placement:
-    fit = min(job.fits(rig), key=lambda fit: (len(fit.misses), bool(fit.doubt)))
+    fit = min(_fits(job, rig), key=lambda fit: (len(fit.misses), bool(fit.doubt)))
     if fit.misses or fit.doubt:
         return Placement(rig=rig.name, state="unfit", reason="; ".join(fit.misses) or fit.doubt)
     if rig.name in job.spent:

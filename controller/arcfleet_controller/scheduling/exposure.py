@@ -1,7 +1,7 @@
 """The two-rig rule: a variant that freezes machines must not reach the whole fleet."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from arcfleet_proto.outcomes import COUNTED, Outcome
@@ -18,6 +18,14 @@ class _Rigs:
     trying: set[str] = field(default_factory=set)
     # Fell silent under it: perhaps frozen, perhaps only cut off.
     unheard: set[str] = field(default_factory=set)
+    # Kept waiting for their turn to try it, the first to ask first.
+    waiting: OrderedDict[str, None] = field(default_factory=OrderedDict)
+
+    @property
+    def room(self) -> int:
+        """Two rigs may try a new variant at once, and twice as many as have come through it."""
+        at_risk = len(self.trying) + len(self.down - self.trying)
+        return _LIMIT * (len(self.survived) or 1) - at_risk
 
 
 class Exposure:
@@ -27,14 +35,29 @@ class Exposure:
         self._variants: defaultdict[str, _Rigs] = defaultdict(_Rigs)
 
     def admits(self, rig: str, variants: Iterable[str]) -> bool:
-        """Two rigs may try a new variant at once, and twice as many as have come through it."""
-        return all(
-            rig in rigs.survived
-            or len(rigs.trying | rigs.down) < _LIMIT * (len(rigs.survived) or 1)
-            for rigs in (self._variants[name] for name in variants)
-        )
+        """A rig that is turned away joins the wait."""
+        for name in variants:
+            rigs = self._variants[name]
+            if rig not in rigs.survived and rigs.room <= 0:
+                rigs.waiting[rig] = None
+                return False
+        return True
+
+    def keeps_waiting(self, rig: str) -> bool:
+        return any(rig in rigs.waiting and rigs.room <= 0 for rigs in self._variants.values())
+
+    def call_up(self, is_free: Callable[[str], bool]) -> Iterator[str]:
+        """As many of the waiting rigs as there is room for. One that is not free asks again."""
+        for rigs in self._variants.values():
+            room = rigs.room if rigs.waiting else 0
+            while room > 0 and rigs.waiting:
+                rig, _ = rigs.waiting.popitem(last=False)
+                if is_free(rig):
+                    room -= 1
+                    yield rig
 
     def start(self, rig: str, variant: str) -> None:
+        self._variants[variant].waiting.pop(rig, None)
         if rig not in self._variants[variant].survived:
             self._variants[variant].trying.add(rig)
 

@@ -4,11 +4,12 @@ It keeps no clock and does no I/O. The caller gives it the time, commits what it
 and only then delivers its outbox.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from arcfleet_controller.scheduling import fairness, seating
 from arcfleet_controller.scheduling.jobs import JobBook
+from arcfleet_controller.scheduling.pools import Pools
 from arcfleet_controller.scheduling.specs import round_message
 from arcfleet_controller.scheduling.state import Holding, Job, Ledger, Rig, Round, Seat, Send
 from arcfleet_proto import units
@@ -19,17 +20,23 @@ from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 # How long a free rig waits for the review of the job whose turn it is, before it takes another.
 _REVIEW_PATIENCE = 10.0
+# Free rigs that each tick looks at again, in turn, though nothing has happened to them.
+_REVISITS = 200
 
 
 class Fleet:
     def __init__(self, ledger: Ledger, lease: float, nonce: Callable[[], str]) -> None:
         self.rigs: dict[str, Rig] = {}
+        self.pools = Pools()
         self.jobs = JobBook(ledger, self.rigs)
         self.outbox: list[Send | Holding] = []
         self._ledger = ledger
         self._lease = lease
         self._nonce = nonce
         self._machines: defaultdict[str, set[Rig]] = defaultdict(set)
+        # Connected or changed since the last tick.
+        self._arrived: dict[str, Rig] = {}
+        self._to_revisit: deque[str] = deque()
 
     @property
     def now(self) -> float:
@@ -40,6 +47,7 @@ class Fleet:
         self._machines[rig.machine].discard(rig)
         rig.describe(info)
         self._machines[rig.machine].add(rig)
+        self.pools.note(name, rig.kind, info)
         return rig
 
     def describe(self, name: str, info: RigInfo) -> None:
@@ -47,6 +55,7 @@ class Fleet:
         if name not in self.rigs or self.rigs[name].info != info:
             self._ledger.save_rig(self.know(name, info))
         self.rigs[name].connected = True
+        self._arrived[name] = self.rigs[name]
         self.jobs.stirred.add(name)
 
     def disconnect(self, name: str) -> None:
@@ -63,12 +72,12 @@ class Fleet:
             self._close_round(rig.round)
         self._machines[rig.machine].discard(rig)
         del self.rigs[name]
+        self.pools.forget(name)
         self._ledger.forget_rig(name)
         for job in list(self.jobs.open.values()):
             if (seat := job.seat_of.get(name)) and seat.open:
                 movable = not job.counted[name] and not seat.reserved
-                rigs = self.rigs.values()
-                movable = movable and any(seating.candidates(job, seat.selector, seat.kind, rigs))
+                movable = movable and any(seating.candidates(job, seat.selector, seat.kind))
                 self._give_up(seat, None if movable else f"{name} left the fleet")
 
     def hear(self, name: str, state: State) -> None:
@@ -118,10 +127,16 @@ class Fleet:
                 self._lapse(rig.round, f"no word from the rig for {units.show(self._lease, 's')}")
             if silent and rig.round and not rig.round.seat.job.open:
                 self._close_round(rig.round)
+        arrived, self._arrived = self._arrived, {}
         for job in list(self.jobs.open.values()):
+            # A rig that was kept for a counted selector is free for `count: all` once that is full.
+            mixed = not all(demand.open_ended for demand in job.demands)
+            if looked_at := self.rigs if mixed else arrived:
+                self.jobs.widen(job, looked_at.values())
             for seat, reason in self.jobs.patrol(job):
                 self._give_up(seat, reason)
-        self.jobs.stirred.update(self.rigs)
+            self.jobs.call_up(job)
+        self._revisit()
         return lapsed
 
     def dispatch(self) -> list[float]:
@@ -142,8 +157,15 @@ class Fleet:
 
     def queue(self, rig: Rig) -> list[Seat]:
         """The seats that the rig holds or could take, in the order of their turns."""
-        seats = (seating.seat_for(job, rig, self.rigs.values()) for job in self.jobs.open.values())
+        jobs = self.jobs.board.jobs_for(rig.name)
+        seats = (seating.seat_for(job, rig.name, self.rigs) for job in jobs)
         return fairness.in_turn(rig, filter(None, seats))
+
+    def _revisit(self) -> None:
+        if not self._to_revisit:
+            self._to_revisit.extend(n for n, rig in self.rigs.items() if rig.ticket is not None)
+        for _ in range(min(_REVISITS, len(self._to_revisit))):
+            self.jobs.stirred.add(self._to_revisit.popleft())
 
     def _mates(self, rig: Rig) -> set[Rig]:
         return self._machines[rig.machine]
@@ -153,9 +175,10 @@ class Fleet:
             job = seat.job
             if not seat.rig and self._admitted(rig, job, job.opening.next_round):
                 self.jobs.fill(seat, rig)
-            if seat.rig != rig.name or not seat.open or job.fits(rig)[seat.selector].misses:
+            if seat.rig != rig.name or not seat.open or not seat.pool.has(rig.name):
                 continue
             if seat.review is None:
+                self.jobs.hasten(seat)
                 if self.now - rig.since < _REVIEW_PATIENCE:
                     return None
             elif seat.review.next_round and self._admitted(rig, job, seat.review.next_round):
@@ -163,10 +186,7 @@ class Fleet:
         return None
 
     def _admitted(self, rig: Rig, job: Job, variants: tuple[str, ...]) -> bool:
-        if job.exposure.admits(rig.name, (name for name in variants if name not in job.left_out)):
-            return True
-        job.blocked.add(rig.name)
-        return False
+        return job.exposure.admits(rig.name, (v for v in variants if v not in job.left_out))
 
     def _open_round(self, rig: Rig, seat: Seat) -> None:
         job, review, ticket = seat.job, seat.review, rig.ticket

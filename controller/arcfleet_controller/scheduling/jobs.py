@@ -1,8 +1,10 @@
 """The life of jobs and their seats: opened, filled, reviewed, given up and ended."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from arcfleet_controller.scheduling import matching, seating
+from arcfleet_controller.scheduling.board import Board
 from arcfleet_controller.scheduling.rounds import Review, review
 from arcfleet_controller.scheduling.state import Job, Ledger, Rig, Seat
 from arcfleet_proto import units
@@ -17,6 +19,9 @@ class JobBook:
         self.ended: list[Job] = []
         # Rigs that may have something new to do.
         self.stirred: set[str] = set()
+        self.board = Board()
+        # Those of the seats to review for which a free rig is waiting, the longest first.
+        self._awaited: dict[Seat, None] = {}
         self._ledger = ledger
         self._rigs = rigs
 
@@ -25,10 +30,11 @@ class JobBook:
         self._lay_seats(job)
         if enrolled_only:
             for key, seats in list(job.vacant.items()):
-                room = sum(1 for _ in seating.candidates(job, *key, self._rigs.values()))
+                room = sum(1 for _ in seating.candidates(job, *key))
                 for seat in seats[room:]:
                     self.close(seat, f"no rig for {matching.describe(seat.demand.selector)}")
-        self.stirred.update(self._rigs)
+        for selector, kind in job.vacant:
+            self.stirred.update(job.pools[selector].names(kind))
 
     def rehearse(self, job: Job) -> None:
         """Lays out the seats of a job that has no id, and so is never stored or run."""
@@ -37,6 +43,8 @@ class JobBook:
     def resume(self, job: Job) -> None:
         """Takes up a job that was open when the scheduler last stopped."""
         self.open[job.id] = job
+        for seat in job.seats:
+            self.board.post(seat)
         self.note_exposure(job, changed=True)
 
     def fill(self, seat: Seat, rig: Rig) -> None:
@@ -48,6 +56,7 @@ class JobBook:
         job = seat.job
         seat.review = None
         seat.revision += 1
+        self._call_off_review(seat)
         if not (job.open and seat.open and seat.rig):
             return
         if job.ended[seat.rig]:
@@ -55,6 +64,18 @@ class JobBook:
         else:
             rigs, seed = job.rig_count, job.seed(seat.rig)
             self.reviewed(seat, review(job.plan, [], seed=seed, rigs=rigs, suspended=job.left_out))
+
+    def hasten(self, seat: Seat) -> None:
+        if seat in self.to_review:
+            self._awaited[seat] = None
+
+    def next_to_review(self) -> Seat:
+        """After a restart every seat needs judging, and most of them in no hurry."""
+        if not self._awaited:
+            return self.to_review.pop()
+        seat = next(iter(self._awaited))
+        self._call_off_review(seat)
+        return seat
 
     def reviewed(self, seat: Seat, verdict: Review) -> None:
         job = seat.job
@@ -73,29 +94,37 @@ class JobBook:
         self._move(seat, "", seat.kind)
         self.reconsider(seat)
         seat.trials_left = seat.job.opening.trials_left
-        self.stirred.update(self._rigs)
+        self.stirred.update(seat.pool.names(seat.kind))
 
     def close(self, seat: Seat, reason: str) -> None:
         job = seat.job
-        job.unindex(seat)
+        self._lift(seat)
         seat.open, seat.reason, seat.review, seat.trials_left = False, reason, None, 0
         job.index(seat)
-        self._save(seat)
+        self._record(seat)
         self.stirred.add(seat.rig)
         # Seats mostly close in order, so the search from the end is short.
-        if not any(other.open for other in reversed(job.seats)) and not self._widen(job):
+        if any(other.open for other in reversed(job.seats)):
+            return
+        if not self.widen(job, self._rigs.values()):
             self._conclude(job)
 
     def end(self, job: Job, state: str, reason: str) -> None:
         job.state = state
         del self.open[job.id]
+        for seat in job.seats:
+            self.board.withdraw(seat)
+            self._call_off_review(seat)
         self._ledger.save_job_state(job, reason)
         self.ended.append(job)
         self.stirred.update(job.seat_of)
 
+    def call_up(self, job: Job) -> None:
+        """The rigs that the two-rig rule has kept waiting, as far as there is room now."""
+        self.stirred.update(job.exposure.call_up(self._asks))
+
     def note_exposure(self, job: Job, changed: bool = False) -> None:
-        self.stirred.update(job.blocked)
-        job.blocked.clear()
+        self.call_up(job)
         doubted = job.exposure.in_doubt()
         left_out = job.exposure.suspended() | doubted
         if not changed and left_out == job.left_out and bool(doubted) == job.doubting:
@@ -111,18 +140,16 @@ class JobBook:
 
     def patrol(self, job: Job) -> list[tuple[Seat, str | None]]:
         """The seats that have waited in vain: each with why it closes, or None to pass it on."""
-        self._widen(job)
-        rigs = self._rigs.values()
 
         @cache
         def someone_else(selector: int, kind: str) -> bool:
-            return any(rig.present for rig in seating.candidates(job, selector, kind, rigs))
+            return any(self._rigs[name].present for name in seating.candidates(job, selector, kind))
 
         overdue: list[tuple[Seat, str | None]] = []
         for seat in (seat for seat in job.seats if seat.open):
             rig = self._rigs.get(seat.rig)
             # A rig that no longer fits counts as absent: its owner may only have paused a card.
-            if rig and (rig.working or (rig.present and not job.fits(rig)[seat.selector].misses)):
+            if rig and (rig.working or (rig.present and seat.pool.has(rig.name))):
                 seat.attended_at = self.now
             elif not (job.counted[seat.rig] or (rig and seat.reserved)) and someone_else(
                 seat.selector, seat.kind
@@ -135,32 +162,13 @@ class JobBook:
                 overdue.append((seat, f"waited {waited} for an absent rig ({who})"))
         return overdue
 
-    def _lay_seats(self, job: Job) -> None:
-        for seat in seating.first_seats(job):
-            seat.waiting_since = seat.attended_at = self.now
-            self._save(seat)
-        self._widen(job)
-
-    def _save(self, seat: Seat) -> None:
-        if seat.job.id:
-            self._ledger.save_seat(seat)
-
-    def _has_stand_in(self, seat: Seat) -> bool:
-        return seating.has_better(seat.job, seat.selector, seat.kind, self._rigs.values())
-
-    def _move(self, seat: Seat, rig: str, kind: str) -> None:
-        seat.job.unindex(seat)
-        seat.rig, seat.kind, seat.attended_at = rig, kind, self.now
-        seat.job.index(seat)
-        self._save(seat)
-
-    def _widen(self, job: Job) -> bool:
+    def widen(self, job: Job, rigs: Iterable[Rig]) -> bool:
         """Adds a seat for each rig, or kind of rig, that an open-ended selector lacks."""
         if not any(demand.open_ended for demand in job.demands):
             return False
         kinds = {seat.kind for seat in job.seats}
         before = len(job.seats)
-        for rig in self._rigs.values():
+        for rig in rigs:
             index = seating.wants(job, rig, kinds)
             if index is None or not job.open:
                 continue
@@ -174,6 +182,39 @@ class JobBook:
                 kinds.add(rig.kind)
                 self.stirred.add(rig.name)
         return len(job.seats) > before
+
+    def _lay_seats(self, job: Job) -> None:
+        for seat in seating.first_seats(job):
+            seat.waiting_since = seat.attended_at = self.now
+            self._record(seat)
+        self.widen(job, self._rigs.values())
+
+    def _call_off_review(self, seat: Seat) -> None:
+        self.to_review.discard(seat)
+        self._awaited.pop(seat, None)
+
+    def _asks(self, name: str) -> bool:
+        return name in self._rigs and self._rigs[name].ticket is not None
+
+    def _lift(self, seat: Seat) -> None:
+        """Before a seat changes, and `_record` after."""
+        seat.job.unindex(seat)
+        self.board.withdraw(seat)
+        self._call_off_review(seat)
+
+    def _record(self, seat: Seat) -> None:
+        if seat.job.id:
+            self.board.post(seat)
+            self._ledger.save_seat(seat)
+
+    def _has_stand_in(self, seat: Seat) -> bool:
+        return seating.has_better(seat.job, seat.selector, seat.kind, self._rigs)
+
+    def _move(self, seat: Seat, rig: str, kind: str) -> None:
+        self._lift(seat)
+        seat.rig, seat.kind, seat.attended_at = rig, kind, self.now
+        seat.job.index(seat)
+        self._record(seat)
 
     def _conclude(self, job: Job) -> None:
         if not job.open:

@@ -1,12 +1,12 @@
 """Whether a rig can take a selector's place in a job, and with which cards."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from arcfleet_proto import artifacts, features, flags, units
+from arcfleet_proto import artifacts, features, flags, names, units
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Selector
 from arcfleet_proto.v1.rig_pb2 import Card, Offer, RigInfo
-from arcfleet_proto.v1.trial_pb2 import Config, Engine, Model
+from arcfleet_proto.v1.trial_pb2 import Config
 
 # Firmware and drivers keep some memory, so a "24 GiB" card offers a little less.
 _MARKETING_MARGIN = 0.95
@@ -20,25 +20,45 @@ class Fit:
     doubt: str = ""
 
 
+class _Use(NamedTuple):
+    """As much of a configuration as a rig's offer speaks of."""
+
+    local: str
+    git: str
+    backend: str
+    pull_requests: bool
+    image: bool
+    models: tuple[str, ...]
+
+
 class Demand:
     """What one selector of a job asks of a rig."""
 
     def __init__(self, plan: JobPlan, index: int) -> None:
         self.selector = plan.selectors[index]
+        self._name = self.selector.name.lower()
         configs = [variant.configs[index] for variant in plan.variants]
         self._features = features.needed(configs, plan.probes)
         self._needs_card = all(map(_needs_card, configs))
-        self._configs = list({_sources(config): config for config in configs}.values())
+        self._configs = list({artifacts.keys(config): config for config in configs}.values())
+        self._uses = tuple(dict.fromkeys(map(_use, self._configs)))
+        # Equal for two demands that the same rigs fit.
+        selector = self.selector.SerializeToString(deterministic=True)
+        self.key = selector, frozenset(self._features), self._needs_card, self._uses
 
     @property
     def open_ended(self) -> bool:
         """It takes further rigs for as long as the job runs."""
         return self.selector.each_kind or not self.selector.count
 
+    def takes_name(self, name: str) -> bool:
+        return self._name in ("", name.lower())
+
     def fit(self, name: str, rig: RigInfo) -> Fit:
         if not rig.features:
             return Fit(("it has not yet said what it is",))
-        misses = _misses(self.selector, name, rig)
+        misses = [] if self.takes_name(name) else [f"it is not named {self.selector.name}"]
+        misses += _misses(self.selector, rig)
         if self._needs_card and not misses and not cards(self.selector, rig):
             misses.append("the engine needs an Arc card, and it offers none")
         if lacking := self._features.difference(rig.features):
@@ -46,8 +66,8 @@ class Demand:
         if misses:
             return Fit(tuple(misses))
         doubt = ""
-        for config in self._configs:
-            if not (doubt := self._doubt(config, rig)):
+        for use in self._uses:
+            if not (doubt := self._doubt(use, rig)):
                 break
         return Fit(doubt=doubt)
 
@@ -64,16 +84,12 @@ class Demand:
         cached = set(rig.offer.cached)
         return [text for key, text in wanted.items() if key not in cached]
 
-    def _doubt(self, config: Config, rig: RigInfo) -> str:
-        if config.engine.backend == "vulkan" and not cards(self.selector, rig):
+    def _doubt(self, use: _Use, rig: RigInfo) -> str:
+        if use.backend == "vulkan" and not cards(self.selector, rig):
             return "it offers no Arc card for Vulkan"
         if "tasks" in self._features and not rig.offer.tasks:
             return "it offers no agent tasks"
-        return (
-            _engine_doubt(config.engine, rig.offer)
-            or _model_doubt(config.model, rig.offer)
-            or _model_doubt(config.draft_model, rig.offer)
-        )
+        return _engine_doubt(use, rig.offer) or _model_doubt(use, rig.offer)
 
 
 def cards(selector: Selector, rig: RigInfo) -> list[Card]:
@@ -105,12 +121,9 @@ def describe(selector: Selector) -> str:
     return ", ".join(filter(None, parts)) or "any hardware"
 
 
-def _misses(selector: Selector, name: str, rig: RigInfo) -> list[str]:
-    misses = []
-    if selector.name and selector.name.lower() != name.lower():
-        misses.append(f"it is not named {selector.name}")
+def _misses(selector: Selector, rig: RigInfo) -> list[str]:
     labels = {label.lower() for label in rig.labels}
-    misses += [f"it lacks the label {one}" for one in selector.labels if one.lower() not in labels]
+    misses = [f"it lacks the label {one}" for one in selector.labels if one.lower() not in labels]
     if rig.ram < selector.ram * _MARKETING_MARGIN:
         has, wanted = units.show(rig.ram, "B"), units.show(selector.ram, "B")
         misses.append(f"it has {has} of RAM, not {wanted}")
@@ -137,9 +150,9 @@ def _card_misses(selector: Selector, rig: RigInfo) -> list[str]:
 
 
 def _is_named(card: Card, wanted: str) -> bool:
-    names = {card.name, card.product, card.product.removeprefix("Arc "), f"Arc {card.name}"}
-    names |= {card.pci_id, card.pci_id.partition(":")[2], ""}
-    return wanted.lower().replace("0x", "") in {name.lower() for name in names}
+    known = {card.name, card.product, card.product.removeprefix("Arc "), f"Arc {card.name}"}
+    known |= {card.pci_id, card.pci_id.partition(":")[2], ""}
+    return wanted.lower().replace("0x", "") in {name.lower() for name in known}
 
 
 def _memory(card: Card, rig: RigInfo) -> int:
@@ -151,14 +164,19 @@ def _needs_card(config: Config) -> bool:
     return on_gpu and not flags.asks_for_cpu(config)
 
 
-def _sources(config: Config) -> tuple[str, ...]:
-    return tuple(artifacts.key(part) for part in (config.engine, config.model, config.draft_model))
+def _use(config: Config) -> _Use:
+    engine, models = (
+        config.engine,
+        tuple(filter(None, [config.model.repo, config.draft_model.repo])),
+    )
+    pulls, image = bool(engine.pull_requests), bool(engine.image)
+    return _Use(engine.local, engine.git, engine.backend, pulls, image, models)
 
 
-def _engine_doubt(engine: Engine, offer: Offer) -> str:
+def _engine_doubt(engine: _Use, offer: Offer) -> str:
     if engine.local and engine.local not in offer.engines:
         return f"its owner has named no engine {engine.local}"
-    if engine.git and not _allowed(engine.git, list(offer.repos)):
+    if engine.git and not names.is_listed_repository(engine.git, offer.repos):
         return f"its policy does not allow the repository {engine.git}"
     if engine.git and (engine.backend or "cpu") not in offer.backends:
         return f"it lacks the tools to build for {engine.backend}"
@@ -171,11 +189,6 @@ def _engine_doubt(engine: Engine, offer: Offer) -> str:
     return ""
 
 
-def _model_doubt(model: Model, offer: Offer) -> str:
-    if model.repo and not _allowed(model.repo, list(offer.models)):
-        return f"its policy does not allow the model {model.repo}"
-    return ""
-
-
-def _allowed(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+def _model_doubt(use: _Use, offer: Offer) -> str:
+    refused = (repo for repo in use.models if not names.is_listed(repo, offer.models))
+    return next((f"its policy does not allow the model {repo}" for repo in refused), "")

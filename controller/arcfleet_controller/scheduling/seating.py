@@ -1,6 +1,6 @@
 """Which rig takes which seat of a job."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from arcfleet_controller.scheduling.state import Job, Rig, Seat
 
@@ -16,46 +16,47 @@ def first_seats(job: Job) -> list[Seat]:
 
 def wants(job: Job, rig: Rig, kinds: Collection[str]) -> int | None:
     """The open-ended selector, if any, that should have a seat for this rig's sake."""
-    if not rig.connected or rig.name in job.seat_of or rig.name in job.spent:
+    if rig.kind in kinds or not rig.connected or not _is_free(job, rig.name):
         return None
-    fits = job.fits(rig)
-    if any(not job.demands[at].open_ended and not fits[at].misses for at, _ in job.vacant):
+    if any(not job.demands[at].open_ended and job.pools[at].has(rig.name) for at, _ in job.vacant):
         return None
-    for index, (demand, fit) in enumerate(zip(job.demands, fits, strict=True)):
-        covered = demand.selector.each_kind and rig.kind in kinds
-        if demand.open_ended and not (fit.misses or fit.doubt or covered):
+    for index, demand in enumerate(job.demands):
+        if demand.open_ended and job.pools[index].is_willing(rig.name):
             return index
     return None
 
 
-def candidates(job: Job, selector: int, kind: str, rigs: Collection[Rig]) -> Iterator[Rig]:
+def candidates(job: Job, selector: int, kind: str) -> Iterator[str]:
     """The rigs that could take a vacant seat, now or when they come back."""
-    return (rig for rig in rigs if _could_take(job, selector, kind, rig))
+    return (name for name in job.pools[selector].names(kind) if _is_free(job, name))
 
 
-def has_better(job: Job, selector: int, kind: str, rigs: Collection[Rig]) -> bool:
+def has_better(job: Job, selector: int, kind: str, rigs: Mapping[str, Rig]) -> bool:
     """Some connected rig could take the seat, and its policy gives no cause for doubt."""
-    return any(
-        rig.connected and not job.fits(rig)[selector].doubt
-        for rig in candidates(job, selector, kind, rigs)
-    )
+    willing = job.pools[selector].names(kind, willing_only=True)
+    return any(rigs[name].connected and _is_free(job, name) for name in willing)
 
 
-def seat_for(job: Job, rig: Rig, rigs: Collection[Rig]) -> Seat | None:
+def seat_for(job: Job, name: str, rigs: Mapping[str, Rig]) -> Seat | None:
     """The open seat that the rig holds, or the vacant one that fewest others could take."""
-    if seat := job.seat_of.get(rig.name):
+    if seat := job.seat_of.get(name):
         return seat if seat.open else None
     keys = [
-        key
-        for key in job.vacant
-        if _could_take(job, *key, rig)
-        and not (job.fits(rig)[key[0]].doubt and has_better(job, *key, rigs))
+        (at, kind)
+        for at, kind in (job.vacant if name not in job.spent else ())
+        if job.pools[at].has(name, kind)
+        and (job.pools[at].is_willing(name) or not has_better(job, at, kind, rigs))
     ]
     if len(keys) > 1:
-        keys.sort(key=lambda key: len(list(candidates(job, key[0], key[1], rigs))))
+        # A seat for one kind of hardware is always scarcer than one for any.
+        keys.sort(key=lambda key: (not key[1], _free_rigs(job, key[0])))
     return job.vacant[keys[0]][0] if keys else None
 
 
-def _could_take(job: Job, selector: int, kind: str, rig: Rig) -> bool:
-    free = rig.name not in job.seat_of and rig.name not in job.spent
-    return free and kind in ("", rig.kind) and not job.fits(rig)[selector].misses
+def _is_free(job: Job, name: str) -> bool:
+    return name not in job.seat_of and name not in job.spent
+
+
+def _free_rigs(job: Job, selector: int) -> int:
+    pool = job.pools[selector]
+    return len(pool) - sum(map(pool.has, job.seat_of.keys() | job.spent))

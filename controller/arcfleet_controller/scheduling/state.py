@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from arcfleet_controller.scheduling.exposure import Exposure
-from arcfleet_controller.scheduling.matching import Demand, Fit
+from arcfleet_controller.scheduling.matching import Demand
+from arcfleet_controller.scheduling.pools import Pool, Pools
 from arcfleet_controller.scheduling.rounds import Review, review
 from arcfleet_proto import hardware
 from arcfleet_proto.outcomes import COUNTED
@@ -76,6 +77,10 @@ class Seat:
         return self.job.demands[self.selector]
 
     @property
+    def pool(self) -> Pool:
+        return self.job.pools[self.selector]
+
+    @property
     def reserved(self) -> bool:
         """Under `count: all` no other rig can stand in."""
         return not self.demand.selector.count and not self.demand.selector.each_kind
@@ -97,13 +102,16 @@ class Round:
 
 
 class Job:
-    def __init__(self, id: str, plan: JobPlan, submitter: str, state: str = "queued") -> None:
+    def __init__(
+        self, id: str, plan: JobPlan, submitter: str, pools: Pools, state: str = "queued"
+    ) -> None:
         self.id = id
         self.plan = plan
         self.submitter = submitter
         self.state = state
         self.variants = {variant.name: variant for variant in plan.variants}
         self.demands = [Demand(plan, index) for index in range(len(plan.selectors))]
+        self.pools = [pools.of(demand) for demand in self.demands]
         self.opening = review(plan, [], seed=id, rigs=1, suspended=frozenset())
         self.seats: list[Seat] = []
         self.seat_of: dict[str, Seat] = {}
@@ -115,12 +123,9 @@ class Job:
         # The variants that no round may hold, and whether some of them may yet come back.
         self.left_out: frozenset[str] = frozenset()
         self.doubting = False
-        # Rigs that the two-rig rule keeps waiting.
-        self.blocked: set[str] = set()
         self.rounds: Counter[str] = Counter()
         self.ended: Counter[str] = Counter()
         self.counted: Counter[str] = Counter()
-        self._fits: dict[str, tuple[RigInfo, list[Fit]]] = {}
 
     @property
     def open(self) -> bool:
@@ -133,14 +138,6 @@ class Job:
 
     def seed(self, rig: str) -> str:
         return f"{self.id}/{rig}"
-
-    def fits(self, rig: Rig) -> list[Fit]:
-        """One for each selector."""
-        known = self._fits.get(rig.name)
-        if known is None or known[0] is not rig.info:
-            known = rig.info, [demand.fit(rig.name, rig.info) for demand in self.demands]
-            self._fits[rig.name] = known
-        return known[1]
 
     def add_seat(self, seat: Seat) -> Seat:
         self.seats.append(seat)

@@ -19,7 +19,8 @@ def recover(connection: Connection, fleet: Fleet) -> None:
         select(trials.c.job_id).where(trials.c.awaited)
     )
     for row in connection.execute(select(jobs).where(unfinished).order_by(jobs.c.id)).all():
-        job = Job(str(row.id), JobPlan.FromString(row.plan), row.submitter, row.state)
+        plan = JobPlan.FromString(row.plan)
+        job = Job(str(row.id), plan, row.submitter, fleet.pools, row.state)
         _recover_seats(connection, job, fleet.now)
         _recover_history(connection, job)
         _recover_rounds(connection, job, fleet)

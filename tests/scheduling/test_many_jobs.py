@@ -1,0 +1,68 @@
+"""The work of one decision must not grow with rigs times jobs. It is counted here, not timed."""
+
+import pytest
+
+from arcfleet_controller.scheduling import seating
+from arcfleet_controller.scheduling.matching import Demand
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made = []
+
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: made.append(name) or real(*args))
+
+    count(Demand, "fit")
+    count(seating, "seat_for")
+    count(seating, "wants")
+    return made
+
+
+@pytest.mark.parametrize("selector", ["", "rigs: [{gpu: B70}]", "rigs: [{name: rig-0}]"])
+def test_free_rigs_do_not_look_at_jobs_that_are_not_for_them(world, calls, selector):
+    for number in range(20):
+        world.add_rig(f"rig-{number}", "B60" if number else "B70")
+    for _ in range(10):
+        world.submit(selector)
+    assert calls.count("fit") <= 20
+    world.pass_time(1)
+    calls.clear()
+    world.pass_time(1)
+    assert calls == []
+
+
+def test_a_result_wakes_only_as_many_rigs_as_may_try_the_new_variant(world, calls):
+    for number in range(30):
+        world.add_rig(f"rig-{number}")
+    world.submit("rigs: [{count: all}]", variants=["a"])
+    calls.clear()
+    world.finish(world.busy()[0])
+    assert len(world.busy()) == 3
+    assert calls.count("seat_for") < 10
+
+
+def test_after_a_restart_the_seats_that_free_rigs_wait_for_are_judged_first(world):
+    for number in range(6):
+        world.add_rig(f"rig-{number}")
+    world.submit("rigs: [{count: all}]", variants=["a"], rounds=3)
+    world.submit("rigs: [{count: all}]", variants=["a"], rounds=3)
+    for _ in range(3):
+        for name in world.busy():
+            world.finish(name)
+    world.start_scheduler()
+    book = world.fleet.jobs
+    *_, wanted = book.to_review
+    book.hasten(wanted)
+    assert len(book.to_review) > 1 and book.next_to_review() is wanted
+
+
+def test_a_cancelled_job_leaves_nothing_behind(world):
+    world.add_rig("desk", "B60")
+    job = world.submit("rigs: [{gpu: B60}, {gpu: B70, count: 2}]")
+    world.add_rig("late", "B70")
+    world.cancel(job)
+    assert not world.fleet.jobs.board.jobs_for("desk") | world.fleet.jobs.board.jobs_for("late")
+    world.add_rig("later", "B70")
+    assert not world.fleet.jobs.board.jobs_for("later")
