@@ -22,8 +22,8 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     try:
         credentials = files.credentials()
-        files.claim_home()
-        asyncio.run(_serve(credentials, options.policy, options.ignore_when))
+        with files.claim_home():
+            asyncio.run(_serve(credentials, options.policy, options.ignore_when))
     except (ArcfleetError, OSError) as error:
         print(f"arcfleet: {printable(str(error))}", file=sys.stderr)
         return error.exit_status if isinstance(error, ArcfleetError) else ArcfleetError.exit_status

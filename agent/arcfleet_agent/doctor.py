@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from arcfleet_agent.fetch.toolchains import SYSTEM_PATH, TOOLS
+from arcfleet_agent.fetch.toolchains import CONTAINER_CLIENTS, SYSTEM_PATH, TOOLS
 from arcfleet_agent.hardware import discovery, host, pci, query
 from arcfleet_agent.hardware.capture import capture
 from arcfleet_agent.hardware.deadline import all_within
@@ -57,7 +57,7 @@ def diagnose(policy_path: Path) -> list[Finding]:
         *(finding for card in rig.gpus for finding in _card(sources, card, policy)),
         *(_gpu_software(sources, rig, policy, policy_path) if rig.gpus else ()),
         *_tools(sources, rig, policy),
-        _sandbox(sources, policy),
+        _sandbox(policy),
         of_policy,
     ]
 
@@ -192,7 +192,7 @@ def _tools(sources: Sources, rig: RigInfo, policy: Policy) -> Iterator[Finding]:
 
 def _containers(sources: Sources, needed: bool) -> Finding:
     subject = "container engine"
-    engine = next(filter(shutil.which, ("docker", "podman")), None)
+    engine = next(filter(shutil.which, CONTAINER_CLIENTS), None)
     sockets = sources.glob("/run/docker.sock") + sources.glob(
         f"/run/user/{os.getuid()}/docker.sock"
     )
@@ -210,17 +210,7 @@ def _containers(sources: Sources, needed: bool) -> Finding:
     return Finding(subject, "missing" if needed else "note", found, mend)
 
 
-def _sandbox(sources: Sources, policy: Policy) -> Finding:
-    problem = sandbox.problem(policy)
-    if not problem:
-        return Finding("sandbox", "ok", "bubblewrap runs")
-    if not policy.sandbox:
-        return Finding("sandbox", "note", problem)
-    if not shutil.which("bwrap"):
-        return Finding("sandbox", "missing", "no bubblewrap", install(sources, "sandbox"))
-    # The check gives the cause in a sentence and then, where it knows one, "Advice: command".
-    cause, _, advice = problem.partition(". ")
-    mend = advice.partition(": ")[2]
-    if "sudo " not in mend:
-        cause, mend = problem, "bwrap --unshare-all --ro-bind / / true  # says why"
-    return Finding("sandbox", "missing", cause, mend)
+def _sandbox(policy: Policy) -> Finding:
+    if found := sandbox.obstacle(policy):
+        return Finding("sandbox", "missing" if policy.sandbox else "note", *found)
+    return Finding("sandbox", "ok", "bubblewrap runs")

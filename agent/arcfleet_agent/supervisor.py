@@ -6,7 +6,7 @@ import time
 from collections.abc import Coroutine
 from pathlib import Path
 
-from arcfleet_agent import files, limits, machine_lock
+from arcfleet_agent import files, machine_lock, wire_limits
 from arcfleet_agent.hardware import host
 from arcfleet_agent.link import Link
 from arcfleet_agent.prepared import Prepared
@@ -90,7 +90,7 @@ class Supervisor:
 
     def take(self, offered: Round) -> None:
         self._rig.look()
-        if flaw := limits.flaw(offered):
+        if flaw := wire_limits.flaw(offered):
             self._take_a_rest(f"it refused a round: {flaw}")
         elif not self._work and not self._unavailable():
             specs = [spec for spec in offered.trials if spec.id not in self._spool]
@@ -176,7 +176,7 @@ class Supervisor:
     async def _keep(self, spec: TrialSpec, result: TrialResult) -> None:
         self._remember(describe(spec), result)
         await asyncio.to_thread(self._rig.scrubber.message, result)
-        await self._spool.add(limits.fitted(result))
+        await self._spool.add(wire_limits.fitted(result))
         self._link.flush()
         self._quarantine.note(spec, result)
 

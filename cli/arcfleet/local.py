@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from arcfleet.client import Client
+from arcfleet_agent import files
 from arcfleet_proto import local_controller
 from arcfleet_proto.connection import Credentials, enrol
 from arcfleet_proto.errors import ArcfleetError
@@ -70,7 +71,7 @@ class LocalFleet:
     ) -> None:
         """Enrols the rig, unless this home has already, and returns once its agent is connected."""
         home = self.rig_home(name)
-        saved = home / "agent" / "credentials.json"
+        saved = home / "agent" / files.CREDENTIALS
         if not saved.exists():
             enrol(Invite.parse(self.client.invite(name).invite), "rig").save(saved)
         options = ["--policy", str(policy.absolute())] if policy else []

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -61,6 +62,13 @@ def fail_on_option(default: str) -> Callable[[_Command], _Command]:
         metavar="FINDINGS",
         help=f"Exit with 1 on these, separated by commas: {', '.join(_FAIL_ON)}, any or none.",
     )
+
+
+def policy_option(
+    help: str = "Instead of the one that `join` wrote.",
+) -> Callable[[_Command], _Command]:
+    file = click.Path(exists=True, dir_okay=False, path_type=Path)
+    return click.option("--policy", type=file, help=help)
 
 
 database_option = click.option(

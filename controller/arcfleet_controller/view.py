@@ -6,6 +6,8 @@ from typing import Protocol
 
 from arcfleet_proto.v1.control_pb2 import JobStatus, LogText, RigStatus
 
+RESULT_FILTERS = ("model", "engine", "hardware")
+
 
 @dataclass(frozen=True)
 class ResultRow:

@@ -14,8 +14,9 @@ from arcfleet_proto.flag_values import (
 )
 
 _ALL_LAYERS = "999"
-_ON = dict.fromkeys(["", "on", "1", "true", "enabled"], "1")
-_OFF = dict.fromkeys(["off", "0", "false", "disabled"], "0")
+# The words for a switch, in flags and in the log. A bare flag is on.
+IS_ON = dict.fromkeys(["", "on", "1", "true", "enabled"], True)
+IS_ON |= dict.fromkeys(["off", "0", "false", "disabled"], False)
 _ON_OFF_AUTO = one_of("on off auto 1 0 true false enabled disabled")
 _LAYERS = Text("a number of layers, auto or all", r"-?\d{1,9}|auto|all")
 _DEVICES = comma_separated(Text("a device such as SYCL0, or none", r"[A-Za-z]{1,12}\d{0,3}"))
@@ -44,6 +45,10 @@ def _joined(flag: str, separator: str) -> Bench:
     return Bench(flag, "", lambda value: value.replace(",", separator) or None)
 
 
+def _as_digit(switch: str) -> str | None:
+    return str(int(IS_ON[switch.lower()])) if switch.lower() in IS_ON else None
+
+
 def _layers(value: str) -> str | None:
     return _ALL_LAYERS if value == "all" else _count("-ngl").convert(value)
 
@@ -61,7 +66,7 @@ _WITH_BENCH_FORM = [
     Row(
         ("--flash-attn", "-fa"),
         _ON_OFF_AUTO,
-        Bench("-fa", "flash_attn", lambda value: (_ON | _OFF).get(value.lower())),
+        Bench("-fa", "flash_attn", _as_digit),
         may_be_bare=True,
     ),
     row("--split-mode -sm", WORD, _word("-sm", "split_mode")),

@@ -11,6 +11,8 @@ _PREFIX = "arcfleet1_"
 _FINGERPRINT_BYTES = 32
 SECRET_BYTES = 16
 _CHECKSUM_BYTES = 3
+# The roles that an invite can be for, and how each uses it.
+COMMAND_OF_ROLE = {"rig": "arcfleet agent join", "submitter": "arcfleet login"}
 
 
 @dataclass(frozen=True)

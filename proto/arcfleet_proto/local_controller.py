@@ -1,12 +1,11 @@
 """How commands find the controller on their own machine."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from arcfleet_proto.claims import claim, is_claimed
 from arcfleet_proto.errors import ArcfleetError
 from arcfleet_proto.home import write_durably
 
@@ -18,12 +17,9 @@ _READY_FILE = "ready.json"
 @contextmanager
 def sole_controller(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with (folder / _LOCK_FILE).open("w") as lock:
-        try:
-            # A record lock, unlike flock, can be asked about without being taken.
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            raise ArcfleetError(f"a controller is already running from {folder}") from None
+    if (claimed := claim(folder / _LOCK_FILE)) is None:
+        raise ArcfleetError(f"a controller is already running from {folder}")
+    with claimed:
         retract(folder)
         try:
             yield
@@ -32,14 +28,7 @@ def sole_controller(folder: Path) -> Iterator[None]:
 
 
 def is_running(folder: Path) -> bool:
-    if not (folder / _LOCK_FILE).exists():
-        return False
-    with (folder / _LOCK_FILE).open("a") as lock:
-        try:
-            os.lockf(lock.fileno(), os.F_TEST, 0)
-        except OSError:
-            return True
-    return False
+    return is_claimed(folder / _LOCK_FILE)
 
 
 def announce(folder: Path, pages: str) -> None:

@@ -12,10 +12,10 @@ DIGEST = re.compile("sha256:[0-9a-f]{64}")
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-def check_member_name(name: str) -> None:
+def check_member_name(name: str, place: str = "") -> None:
     if not NAME.fullmatch(name):
         raise BadInput(
-            f"{one_line(name, 80)!r} cannot be a name: use up to 63 letters, digits, "
+            f"{place}{one_line(name, 80)!r} cannot be a name: use up to 63 letters, digits, "
             "dots, dashes and underscores, beginning with a letter or a digit"
         )
 

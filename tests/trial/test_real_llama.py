@@ -6,7 +6,8 @@ from statistics import median
 
 import pytest
 
-from arcfleet_agent.engines.endpoint import Endpoint, free_port, json_object
+from arcfleet_agent.engines.endpoint import Endpoint, free_port
+from arcfleet_agent.loose_json import json_object
 from arcfleet_agent.policy.rules import Allow, Policy
 from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.v1.trial_pb2 import BenchProbe, CheckPrompt, Engine, Probe

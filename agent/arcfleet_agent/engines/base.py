@@ -1,6 +1,5 @@
 """The interface of an engine, and what the engines that a rig starts have in common."""
 
-import hashlib
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from arcfleet_agent.engines.endpoint import Endpoint
 from arcfleet_agent.engines.process import Command
 from arcfleet_agent.fetch.fetched import Installation, Log, Progress, Weights
 from arcfleet_agent.fetch.fetcher import Fetcher
+from arcfleet_agent.fetch.records import name_for
 from arcfleet_agent.hardware.pinning import Pinning
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_proto.outcomes import Outcome, TrialEnded
@@ -21,7 +21,7 @@ RECIPE_PORT = 8080
 
 
 @dataclass(frozen=True)
-class Rig:
+class Provisions:
     """What the rig lends to an engine."""
 
     policy: Policy
@@ -54,7 +54,7 @@ class Engine(ABC):
     # Seconds between SIGTERM and SIGKILL.
     grace = 3.0
 
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         self.spec, self.config, self.rig = spec, spec.config, rig
         # Which runtime it needs cards pinned for: cpu, sycl, vulkan, vllm, or empty if unknown.
         self.backend = ""
@@ -81,7 +81,7 @@ class Engine(ABC):
 class StartedEngine(Engine):
     """An engine that the rig starts for one trial."""
 
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         self.hides_other_cards = rig.confined
 
@@ -114,7 +114,7 @@ class StartedEngine(Engine):
     @property
     def home(self) -> Path:
         """Where its runtime keeps compiled kernels. No two builds share one."""
-        return self.rig.state_dir / "engine-homes" / short_hash(self.hashes["engine"])
+        return self.rig.state_dir / "engine-homes" / name_for(self.hashes["engine"])
 
     def _fetch_installation(self) -> Installation:
         installed = self.rig.fetcher.engine(self.config.engine)
@@ -153,10 +153,6 @@ class StartedEngine(Engine):
             writes=(self.home,),
             devices=pinning.nodes,
         )
-
-
-def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def shell_line(env: Mapping[str, str], argv: Sequence[str]) -> str:

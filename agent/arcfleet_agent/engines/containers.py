@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from arcfleet_agent.engines.base import short_hash
 from arcfleet_agent.fetch.fetched import Log, Progress
+from arcfleet_agent.fetch.records import name_for
+from arcfleet_agent.fetch.toolchains import CONTAINER_CLIENTS
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import Outcome, TrialEnded
@@ -52,12 +53,12 @@ class Runtime:
     label: str
 
     @classmethod
-    def find(cls, state_dir: Path, names: Sequence[str] = ("docker", "podman")) -> "Runtime":
+    def find(cls, state_dir: Path, names: Sequence[str] = CONTAINER_CLIENTS) -> "Runtime":
         program = next(filter(None, map(shutil.which, names)), None)
         if not program:
             raise TrialEnded(Outcome.SKIPPED, f"this rig has no {' or '.join(names)}")
         env = {name: os.environ[name] for name in _CLIENT_ENV if name in os.environ}
-        return cls(program, env, f"arcfleet.agent={short_hash(str(state_dir))}")
+        return cls(program, env, f"arcfleet.agent={name_for(str(state_dir))}")
 
     @property
     def name(self) -> str:

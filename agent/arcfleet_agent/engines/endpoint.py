@@ -1,6 +1,5 @@
 """HTTP to one server, inside the sandbox or not. No proxy is used and no redirect followed."""
 
-import json
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+from arcfleet_agent.loose_json import json_object
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
@@ -73,35 +74,6 @@ class Endpoint:
         """Empty where the server has no such route."""
         status, body = self.get(name)
         return json_object(body) if status == 200 else {}
-
-
-def json_object(data: bytes) -> dict[str, Any]:
-    """Empty for anything that is not one."""
-    try:
-        return mapping(json.loads(data.decode(errors="replace"), strict=False))
-    except (ValueError, RecursionError):
-        return {}
-
-
-def mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def words(value: object) -> str:
-    """JSON can hold half a surrogate pair, which protobuf refuses."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
-
-
-def count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 1 << 32 else None
-
-
-def number(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
 def free_port() -> int:

@@ -4,11 +4,12 @@ import os
 from typing import Any
 
 from arcfleet_agent.engines import llama_log
-from arcfleet_agent.engines.base import RECIPE_PORT, Mode, Rig, StartedEngine, shell_line
-from arcfleet_agent.engines.endpoint import Endpoint, count
+from arcfleet_agent.engines.base import RECIPE_PORT, Mode, Provisions, StartedEngine, shell_line
+from arcfleet_agent.engines.endpoint import Endpoint
 from arcfleet_agent.engines.llama_build import abilities
 from arcfleet_agent.engines.process import Command
 from arcfleet_agent.hardware.pinning import Pinning
+from arcfleet_agent.loose_json import count
 from arcfleet_proto import flags
 from arcfleet_proto.v1.trial_pb2 import TrialSpec
 
@@ -21,7 +22,7 @@ _ENV = {"GGML_NO_BACKTRACE": "1"}
 class LlamaCpp(StartedEngine):
     type = "llama.cpp"
 
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         self._installed = self._fetch_installation()
         self._weights = self._fetch_weights()

@@ -5,6 +5,7 @@ import re
 from arcfleet_agent.engines.base import Mode, not_as_asked
 from arcfleet_agent.engines.log import line_of
 from arcfleet_proto import flags
+from arcfleet_proto.flags_llama import IS_ON
 from arcfleet_proto.outcomes import TrialEnded
 from arcfleet_proto.v1.trial_pb2 import Config
 
@@ -23,9 +24,7 @@ _FACTS = {
     # Outside the sandbox, newer builds take further options from a file in /etc.
     "config_file": r"using config file: (\S{1,200})",
 }
-_SWITCH = dict.fromkeys(["", "on", "1", "true", "enabled"], "on") | dict.fromkeys(
-    ["off", "0", "false", "disabled"], "off"
-)
+_SWITCH = {word: "on" if is_on else "off" for word, is_on in IS_ON.items()}
 
 
 def read_mode(log: str, config: Config, wants_gpu: bool, drafted: bool | None) -> Mode:

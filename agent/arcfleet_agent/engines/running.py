@@ -3,8 +3,9 @@
 from typing import Any
 
 from arcfleet_agent.engines import llama_cpp, vllm, vllm_reports
-from arcfleet_agent.engines.base import Drafts, Engine, Rig
-from arcfleet_agent.engines.endpoint import Endpoint, items, json_object, mapping, words
+from arcfleet_agent.engines.base import Drafts, Engine, Provisions
+from arcfleet_agent.engines.endpoint import Endpoint
+from arcfleet_agent.loose_json import items, json_object, mapping, words
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.v1.trial_pb2 import TrialSpec
 
@@ -12,7 +13,7 @@ from arcfleet_proto.v1.trial_pb2 import TrialSpec
 class RunningServer(Engine):
     type = "openai"
 
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         config, own = spec.config, rig.policy.engines[spec.config.engine.local]
         self._name = f"local:{config.engine.local}"

@@ -6,10 +6,18 @@ import secrets
 from typing import Any
 
 from arcfleet_agent.engines import containers, vllm_reports
-from arcfleet_agent.engines.base import RECIPE_PORT, Drafts, Mode, Rig, StartedEngine, shell_line
-from arcfleet_agent.engines.endpoint import Endpoint, count, json_object
+from arcfleet_agent.engines.base import (
+    RECIPE_PORT,
+    Drafts,
+    Mode,
+    Provisions,
+    StartedEngine,
+    shell_line,
+)
+from arcfleet_agent.engines.endpoint import Endpoint
 from arcfleet_agent.engines.process import Command
 from arcfleet_agent.hardware.pinning import Pinning
+from arcfleet_agent.loose_json import count, json_object
 from arcfleet_proto import flags
 from arcfleet_proto.v1.trial_pb2 import Config, TrialSpec
 
@@ -42,7 +50,7 @@ class _Vllm(StartedEngine):
     # An abrupt exit can leave the cards held, and the next start then hangs.
     grace = 30.0
 
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         self.backend = "vllm"
 
@@ -79,7 +87,7 @@ class _Vllm(StartedEngine):
 
 
 class InstalledVllm(_Vllm):
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         self._installed = self._fetch_installation()
         self._fetch_weights()
@@ -96,7 +104,7 @@ class InstalledVllm(_Vllm):
 
 
 class ContainedVllm(_Vllm):
-    def __init__(self, spec: TrialSpec, rig: Rig) -> None:
+    def __init__(self, spec: TrialSpec, rig: Provisions) -> None:
         super().__init__(spec, rig)
         self.hides_other_cards = not rig.policy.allow.privileged
         self._runtime = containers.Runtime.find(rig.state_dir)

@@ -3,8 +3,8 @@
 import re
 
 from arcfleet_agent.engines.base import Drafts, Mode, not_as_asked
-from arcfleet_agent.engines.endpoint import json_object
 from arcfleet_agent.engines.log import line_of
+from arcfleet_agent.loose_json import json_object
 from arcfleet_proto import flags
 from arcfleet_proto.outcomes import TrialEnded
 from arcfleet_proto.v1.trial_pb2 import Config

@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from arcfleet_agent.engines.base import StartedEngine, short_hash
+from arcfleet_agent.engines.base import StartedEngine
+from arcfleet_agent.fetch.records import name_for
 from arcfleet_agent.hardware.host import boot_id
 from arcfleet_agent.hardware.sources import Sources
 
@@ -14,7 +15,7 @@ _UNUSED_FOR = 14 * 86400
 
 def note_start(engine: StartedEngine) -> str:
     """Warm, if the same engine has loaded the same weights since the machine booted."""
-    key = short_hash(f"{boot_id(Sources.from_environment())} {engine.warmth_key()}")
+    key = name_for(boot_id(Sources.from_environment()), engine.warmth_key())
     mark = engine.home.with_name(f"{key}.started")
     warm = mark.exists()
     # A full disk only costs the label.

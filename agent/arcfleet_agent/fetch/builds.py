@@ -12,6 +12,7 @@ from arcfleet_agent.fetch.records import Record
 from arcfleet_agent.fetch.toolchains import TOOLS, Toolchain
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_proto import artifacts
+from arcfleet_proto.names import repository_url
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.v1.trial_pb2 import Engine
 
@@ -112,7 +113,7 @@ def _build(
     record = {
         "hash": hashes.of_files(files, cache.progress),
         "compiler": compiler,
-        "recipe": _recipe(engine, git.address(engine.git)),
+        "recipe": _recipe(engine),
     }
     return seal(folder, record, files)
 
@@ -121,8 +122,8 @@ def _checkout_name(engine: Engine) -> str:
     return f"llama.cpp-{artifacts.key(engine)[:7]}"
 
 
-def _recipe(engine: Engine, url: str) -> list[str]:
-    name = _checkout_name(engine)
+def _recipe(engine: Engine) -> list[str]:
+    name, url = _checkout_name(engine), repository_url(engine.git)
     steps = [["git", "clone", url, name], ["git", "-C", name, "checkout", engine.commit]]
     for pull in engine.pull_requests:
         steps.append(["git", "-C", name, "fetch", "origin", f"pull/{pull.number}/head"])

@@ -9,6 +9,7 @@ from arcfleet_agent.fetch import records
 from arcfleet_agent.fetch.cache import Cache
 from arcfleet_agent.fetch.commands import finish
 from arcfleet_agent.sandbox.program import Program
+from arcfleet_proto.names import repository_url
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import Engine, PullRequest
@@ -25,15 +26,11 @@ _SETTINGS = (
 _STEPS = re.compile(r"(.+?): +[0-9]+% \(([0-9]+)/([0-9]+)\)")
 
 
-def address(repository: str) -> str:
-    return repository if "://" in repository else f"https://github.com/{repository}"
-
-
 def check_out(engine: Engine, target: Path, cache: Cache) -> None:
     """Leaves plain files in `target`, with no .git through which a build could reach git."""
     if not shutil.which("git"):
         raise TrialEnded(Outcome.SKIPPED, "this rig cannot build: git is not installed")
-    url = address(engine.git)
+    url = repository_url(engine.git)
     with cache.borrow("sources", records.name_for(url)) as folder, cache.writing(folder):
         mirror = _Mirror(folder, url, cache)
         mirror.need_commit(engine.commit)

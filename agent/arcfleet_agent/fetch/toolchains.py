@@ -20,6 +20,7 @@ TOOLS = {
     "vulkan": ("c++", "cc", "cmake", "glslc"),
     "sycl": ("icpx", "icx", "cmake"),
 }
+CONTAINER_CLIENTS = ("docker", "podman")
 _TIME_LIMIT = 120
 # The script sees no arguments: setvars.sh would take them as its own.
 _SOURCE = 'source "$0" >&2 && exec env -0'

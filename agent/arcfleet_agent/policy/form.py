@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from arcfleet_agent.fetch.local import is_plain_path
+from arcfleet_proto import names
+from arcfleet_proto.bounds import MAX_CARDS, MAX_REPEATS, MAX_SECONDS, MAX_STREAMS, MAX_TOKENS
 from arcfleet_proto.flag_values import INTEGER, NUMBER, SWITCH, Object, Text
 from arcfleet_proto.text import NAME, one_line
 from arcfleet_proto.v1.trial_pb2 import Engine, Model, Probe, TrialSpec
 
+_COMMIT, _DIGEST = names.COMMIT.pattern, names.DIGEST.pattern
 _PART = r"\w[\w.-]{0,99}"
-_COMMIT = "[0-9a-f]{40}"
-_DIGEST = "sha256:[0-9a-f]{64}"
 _REPOSITORY = rf"{_PART}/{_PART}|https://{_PART}(:\d{{1,5}})?(/[\w~][\w.~-]{{0,99}}){{1,8}}"
 _IMAGE = rf"[a-z0-9][a-z0-9._-]*(:\d{{1,5}})?(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@{_DIGEST})?"
-_CARD = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
-_MOST_TOKENS = 1 << 22
 # Only fields that steer sampling: others can name files or URLs, or replace the messages.
 _SAMPLING = Object(
     dict.fromkeys(("temperature", "top_p", "min_p", "presence_penalty"), NUMBER)
@@ -36,8 +35,10 @@ def malformed(spec: TrialSpec) -> str:
 
 def _trial(spec: TrialSpec) -> Iterator[str]:
     yield from _like("the trial's id", spec.id, NAME.pattern, required=True)
-    yield from _within("the time limit in seconds", spec.timeout, 0, 30 * 86400)
-    yield from _within("the number of cards", spec.gpu_count, 0, min(len(set(spec.gpus)), 64))
+    yield from _within("the time limit in seconds", spec.timeout, 0, MAX_SECONDS)
+    yield from _within(
+        "the number of cards", spec.gpu_count, 0, min(len(set(spec.gpus)), MAX_CARDS)
+    )
     for what, items, most in (
         ("flags", spec.config.args, 1000),
         ("environment variables", spec.config.env, 1000),
@@ -46,14 +47,14 @@ def _trial(spec: TrialSpec) -> Iterator[str]:
     ):
         yield from _within(f"the number of {what}", len(items), 0, most)
     for address in spec.gpus:
-        yield from _like("the card's address", address, _CARD, required=True)
+        yield from _like("the card's address", address, names.PCI_ADDRESS.pattern, required=True)
     yield from _engine(spec.config.engine)
     yield from _model(spec.config.model)
     yield from _model(spec.config.draft_model)
     for probe in spec.probes:
         yield from _probe(probe)
     for prompt in spec.checks:
-        yield from _within("a check's max_tokens", prompt.max_tokens, 0, _MOST_TOKENS)
+        yield from _within("a check's max_tokens", prompt.max_tokens, 0, MAX_TOKENS)
 
 
 def _engine(engine: Engine) -> Iterator[str]:
@@ -104,18 +105,18 @@ def _probe(probe: Probe) -> Iterator[str]:
         serve = probe.serve
         yield from _within("the number of concurrencies", len(serve.streams), 1, 64)
         for streams in serve.streams:
-            yield from _within("streams", streams, 1, 1024)
-        yield from _within("max_tokens", serve.max_tokens, 1, _MOST_TOKENS)
-        yield from _within("prompt_tokens", serve.prompt_tokens, 0, _MOST_TOKENS)
-        yield from _within("repeats", serve.repeats, 1, 1000)
+            yield from _within("streams", streams, 1, MAX_STREAMS)
+        yield from _within("max_tokens", serve.max_tokens, 1, MAX_TOKENS)
+        yield from _within("prompt_tokens", serve.prompt_tokens, 0, MAX_TOKENS)
+        yield from _within("repeats", serve.repeats, 1, MAX_REPEATS)
         yield from _within("the number of prompts", len(serve.prompts), 1, 100_000)
         if problem := _SAMPLING.problem(serve.sampling_json or "{}"):
             yield f"sampling {one_line(problem)}"
     elif probe.HasField("bench"):
-        yield from _within("repeats", probe.bench.repeats, 1, 1000)
+        yield from _within("repeats", probe.bench.repeats, 1, MAX_REPEATS)
         for lengths in (probe.bench.prompt, probe.bench.generate, probe.bench.depth):
             yield from _within("the number of bench lengths", len(lengths), 0, 64)
-            yield from _within("a bench length", max(lengths, default=0), 0, _MOST_TOKENS)
+            yield from _within("a bench length", max(lengths, default=0), 0, MAX_TOKENS)
     elif probe.HasField("tasks"):
         yield from _like("the harness", probe.tasks.harness, "harbor", required=True)
         yield from _like("the agent", probe.tasks.agent, NAME.pattern, required=True)

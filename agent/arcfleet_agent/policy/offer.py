@@ -4,14 +4,14 @@ import shutil
 from pathlib import Path
 
 from arcfleet_agent.fetch.cache import finished_keys
-from arcfleet_agent.fetch.toolchains import SYSTEM_PATH, TOOLS
+from arcfleet_agent.fetch.toolchains import CONTAINER_CLIENTS, SYSTEM_PATH, TOOLS
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.sandbox.check import usable
 from arcfleet_proto.v1.rig_pb2 import Offer
 
 
 def offer(policy: Policy, cache_dir: Path) -> Offer:
-    containers = bool(shutil.which("docker") or shutil.which("podman"))
+    containers = any(map(shutil.which, CONTAINER_CLIENTS))
     return Offer(
         models=policy.allow.models,
         repos=policy.allow.repos,

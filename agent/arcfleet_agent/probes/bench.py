@@ -8,9 +8,9 @@ from typing import Any
 
 from arcfleet_agent.engines import failures
 from arcfleet_agent.engines.base import Engine, not_as_asked
-from arcfleet_agent.engines.endpoint import count, items, json_object, number
 from arcfleet_agent.engines.llama_cpp import LlamaCpp
 from arcfleet_agent.engines.process import Process
+from arcfleet_agent.loose_json import count, items, json_object, number
 from arcfleet_agent.probes.session import Session
 from arcfleet_proto import flags
 from arcfleet_proto.metrics import bench_metric, prefixed, probe_metrics

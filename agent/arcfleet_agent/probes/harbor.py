@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from arcfleet_agent.engines.endpoint import count, items, json_object, mapping, number, words
+from arcfleet_agent.loose_json import count, items, json_object, mapping, number, words
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import TaskResult
 

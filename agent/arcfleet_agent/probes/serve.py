@@ -4,7 +4,7 @@ import secrets
 from statistics import median
 
 from arcfleet_agent.engines.base import StartedEngine
-from arcfleet_agent.engines.endpoint import json_object
+from arcfleet_agent.loose_json import json_object
 from arcfleet_agent.probes.chat import Question, ask
 from arcfleet_agent.probes.filler import pad
 from arcfleet_agent.probes.reading import Reading

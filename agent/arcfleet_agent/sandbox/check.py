@@ -3,46 +3,65 @@
 import os
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
+from arcfleet_agent.hardware.sources import Sources, read
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.text import one_line
 
 _APPARMOR = (
-    "AppArmor restricts user namespaces. Let bubblewrap alone use them: "
     "echo 'abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}' "
     "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
 )
-_TURNED_OFF = "user namespaces are turned off. Turn them on: sudo sysctl "
-# A file under /proc/sys, the value that blocks the sandbox, and what to do about it.
-_BLOCKS = (
-    ("kernel/apparmor_restrict_unprivileged_userns", "1", _APPARMOR),
-    ("kernel/unprivileged_userns_clone", "0", _TURNED_OFF + "kernel.unprivileged_userns_clone=1"),
-    ("user/max_user_namespaces", "0", _TURNED_OFF + "user.max_user_namespaces=15000"),
-)
+_TURNED_OFF = "user namespaces are turned off"
+# A file under /proc/sys and the value that blocks the sandbox -> the cause and the command.
+_BLOCKS = {
+    ("kernel/apparmor_restrict_unprivileged_userns", "1"): (
+        "AppArmor restricts user namespaces",
+        _APPARMOR,
+    ),
+    ("kernel/unprivileged_userns_clone", "0"): (
+        _TURNED_OFF,
+        "sudo sysctl kernel.unprivileged_userns_clone=1",
+    ),
+    ("user/max_user_namespaces", "0"): (_TURNED_OFF, "sudo sysctl user.max_user_namespaces=15000"),
+}
 _SETTINGS = Path("/proc/sys")
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    # The command that mends it, or that says more.
+    command: str = ""
 
 
 def usable(policy: Policy, known: bool = False) -> bool:
     """`known` says that the sandbox has been seen to run, which saves trying it."""
-    return policy.sandbox and (known or not problem(policy))
+    return policy.sandbox and (known or not obstacle(policy))
 
 
 def problem(policy: Policy) -> str:
-    """Empty where the sandbox runs."""
+    """In one line; empty where the sandbox runs."""
+    return ". Run: ".join(filter(None, obstacle(policy) or ()))
+
+
+def obstacle(policy: Policy) -> Obstacle | None:
     if not policy.sandbox:
-        return "the policy turns it off. Remove its line `sandbox: false`"
-    bwrap = shutil.which("bwrap")
-    if not bwrap:
-        return "bubblewrap is not installed. Install it: sudo apt install bubblewrap"
-    failure = _try_it()
-    if not failure:
-        return ""
-    for name, blocking, advice in _BLOCKS:
-        setting = _SETTINGS / name
-        if setting.exists() and setting.read_text().strip() == blocking:
-            return advice.format(bwrap=bwrap)
-    return f"bubblewrap cannot run here: {failure}"
+        return Obstacle("the policy turns it off. Remove its line `sandbox: false`")
+    if not (bwrap := shutil.which("bwrap")):
+        from arcfleet_agent.hardware.remedies import install
+
+        command = install(Sources.from_environment(), "sandbox")
+        return Obstacle("bubblewrap is not installed", command)
+    if not (failure := _try_it()):
+        return None
+    for (name, blocking), (cause, command) in _BLOCKS.items():
+        if read(_SETTINGS / name) == blocking:
+            return Obstacle(cause, command.format(bwrap=bwrap))
+    return Obstacle(
+        f"bubblewrap cannot run here: {failure}", "bwrap --unshare-all --ro-bind / / true"
+    )
 
 
 def _try_it() -> str:

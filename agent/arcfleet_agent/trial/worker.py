@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from arcfleet_agent.engines.base import Engine, Rig
+from arcfleet_agent.engines.base import Engine, Provisions
 from arcfleet_agent.engines.choose import fetch_engine
 from arcfleet_agent.engines.limits import Limits
 from arcfleet_agent.engines.log import EngineLog
@@ -121,7 +121,7 @@ class Worker:
         keep = [each.config for each in self._specs]
         fetcher = held.enter_context(Fetcher(order.policy, order.cache_dir, progress, say, keep))
         confined = usable(order.policy, known=self._rig.sandboxed)
-        rig = Rig(order.policy, fetcher, confined, order.state_dir, progress, say)
+        rig = Provisions(order.policy, fetcher, confined, order.state_dir, progress, say)
         engine = fetch_engine(spec, rig)
         for probe in spec.probes:
             kind_of(probe).admit(probe, engine)

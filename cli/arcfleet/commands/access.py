@@ -5,15 +5,16 @@ import click
 from arcfleet.client import Client
 from arcfleet.options import Duration
 from arcfleet.output import format_option, note, print_json, print_table, print_text, when
+from arcfleet_proto.invites import COMMAND_OF_ROLE
 from arcfleet_proto.plain import plain
 from arcfleet_proto.v1.control_pb2 import AccessList
-
-_COMMAND = {"rig": "arcfleet agent join", "submitter": "arcfleet login"}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--name", default="", help="The newcomer's public name; several get numbers.")
-@click.option("--role", type=click.Choice(list(_COMMAND), case_sensitive=False), default="rig")
+@click.option(
+    "--role", type=click.Choice(list(COMMAND_OF_ROLE), case_sensitive=False), default="rig"
+)
 @click.option(
     "--uses", type=click.IntRange(1, 10_000), default=1, help="How many may join with it."
 )
@@ -35,7 +36,7 @@ def invite(
         return
     times = "once" if uses == 1 else f"{uses} times"
     note(f"{made.id} works {times}, until {when(made.expires_at)}. Send this line privately:")
-    print_text(f"{_COMMAND[role]} {made.invite}")
+    print_text(f"{COMMAND_OF_ROLE[role]} {made.invite}")
 
 
 @click.command()

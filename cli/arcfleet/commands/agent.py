@@ -9,7 +9,7 @@ import click
 
 from arcfleet.commands.agent_join import install_service, join, leave
 from arcfleet.commands.doctor import doctor
-from arcfleet.options import Duration
+from arcfleet.options import Duration, policy_option
 from arcfleet.output import format_option, note, print_json, print_table, print_text
 from arcfleet_agent import files, pauses, service
 from arcfleet_agent.hardware import pci
@@ -29,11 +29,7 @@ def agent() -> None:
 
 
 @agent.command()
-@click.option(
-    "--policy",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Instead of the one that `join` wrote.",
-)
+@policy_option()
 def run(policy: Path | None) -> None:
     """Take work until stopped."""
     # The process that stays for weeks should not carry this command's imports.

@@ -13,8 +13,8 @@ from arcfleet_proto import units
 from arcfleet_proto.errors import ArcfleetError, BadInput
 from arcfleet_proto.home import agent_dir, write_durably
 from arcfleet_proto.invites import Invite
+from arcfleet_proto.names import check_member_name
 from arcfleet_proto.plain import plain
-from arcfleet_proto.text import NAME
 from arcfleet_proto.v1.rig_pb2 import RigInfo
 
 _ALSO_SENT = """\
@@ -112,11 +112,8 @@ def _has_terminal() -> bool:
 
 
 def _check_joinable(name: str | None, replace: bool) -> None:
-    if name is not None and not NAME.fullmatch(name):
-        raise BadInput(
-            f"--name: {name!r} will not do: use up to 63 letters, digits, dots, dashes and "
-            "underscores, beginning with a letter or digit"
-        )
+    if name is not None:
+        check_member_name(name, "--name: ")
     if files.path(files.CREDENTIALS).exists() and not replace:
         raise BadInput(
             "this machine has already joined a fleet (see `arcfleet agent status`). "

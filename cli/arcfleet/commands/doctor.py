@@ -5,17 +5,14 @@ from pathlib import Path
 
 import click
 
+from arcfleet.options import policy_option
 from arcfleet.output import format_option, note, print_json, print_text
 from arcfleet_agent import files
 from arcfleet_proto.errors import BadInput
 
 
 @click.command()
-@click.option(
-    "--policy",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Instead of the one that `join` wrote.",
-)
+@policy_option()
 @click.option(
     "--capture",
     type=click.Path(dir_okay=False, path_type=Path),

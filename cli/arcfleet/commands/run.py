@@ -6,37 +6,24 @@ import click
 
 from arcfleet.alone import passing_fleet, require_controller, run_job
 from arcfleet.following import exit_for, print_document
-from arcfleet.options import REPORT_FORMATS, fail_on_option
+from arcfleet.options import REPORT_FORMATS, fail_on_option, policy_option
 from arcfleet.output import format_option, note
 from arcfleet_agent import files
 from arcfleet_agent.policy.file import read_policy
+from arcfleet_controller.reports.endings import KIND_OF_ENDING
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_proto.documents import read_text
 from arcfleet_proto.errors import BadInput
 
-_FORMAT_OF_SUFFIX = {
-    ".txt": "text",
-    ".json": "json",
-    ".md": "markdown",
-    ".html": "html",
-    ".csv": "csv",
-    ".xml": "junit",
-    ".yaml": "repro",
-}
-
 
 @click.command()
 @click.argument("job", type=click.Path(path_type=Path))
-@click.option(
-    "--policy",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Your own engines, model folders and limits; by default the agent's policy, if any.",
-)
+@policy_option("Your own engines, model folders and limits; by default the agent's policy, if any.")
 @click.option(
     "--save",
     multiple=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Also write the report here, in the format of the ending: {' '.join(_FORMAT_OF_SUFFIX)}.",
+    help=f"Also write the report here, in the format of the ending: {' '.join(KIND_OF_ENDING)}.",
 )
 @fail_on_option("wrong_output")
 @format_option(*REPORT_FORMATS)
@@ -59,7 +46,7 @@ def run(
         document = fleet.client.document(job_id, format)
         print_document(document)
         for path in save:
-            saved = fleet.client.document(job_id, _FORMAT_OF_SUFFIX[path.suffix.lower()])
+            saved = fleet.client.document(job_id, KIND_OF_ENDING[path.suffix.lower()].format)
             path.write_text(saved.text, encoding="utf-8")
             note(f"Saved {path}")
     exit_for(document, fail_on)
@@ -67,8 +54,8 @@ def run(
 
 def _check_destination(path: Path, *inputs: Path | None) -> None:
     """Before the job, so that hours of trials are not lost to a slip."""
-    if path.suffix.lower() not in _FORMAT_OF_SUFFIX:
-        raise BadInput(f"--save {path}: the ending must be one of {', '.join(_FORMAT_OF_SUFFIX)}")
+    if path.suffix.lower() not in KIND_OF_ENDING:
+        raise BadInput(f"--save {path}: the ending must be one of {', '.join(KIND_OF_ENDING)}")
     if not path.parent.is_dir():
         raise BadInput(f"--save {path}: there is no folder {path.parent}")
     if path.exists() and any(each and path.samefile(each) for each in inputs):

@@ -8,7 +8,7 @@ from arcfleet_controller.analysis.output import CONTROL_SUSPECT, PASSED
 from arcfleet_controller.analysis.report import Report, Result
 from arcfleet_controller.analysis.results import VOID, low_acceptance
 from arcfleet_controller.analysis.statistics import wilson
-from arcfleet_controller.analysis.wording import counted, listed, percent
+from arcfleet_controller.analysis.wording import counted, listed, percent, spoken
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.text import one_line
 from arcfleet_proto.units import show
@@ -124,7 +124,7 @@ def _never_measured(report: Report) -> Iterator[str]:
             failure = result.failures[0]
             groups[result.variant, failure.outcome, failure.cause].append(result.rig)
     for (variant, outcome, cause), rigs in groups.items():
-        why = ": ".join(filter(None, [outcome.replace("_", " "), one_line(cause, 160).rstrip(".")]))
+        why = ": ".join(filter(None, [spoken(outcome), one_line(cause, 160).rstrip(".")]))
         yield f"{variant} was not measured on {listed(rigs)} ({why})."
 
 

@@ -22,7 +22,7 @@ from arcfleet_controller.analysis.verdicts import (
     verdict_of,
     within_margin,
 )
-from arcfleet_controller.analysis.wording import counted, percent, times
+from arcfleet_controller.analysis.wording import counted, percent, spoken, times
 from arcfleet_proto.metrics import describe
 
 _NEGLIGIBLE = "negligible"
@@ -63,7 +63,7 @@ def _invalidity(rig: Mapping[str, Series], series: Series, baseline: str, ended:
         trials = rig[side].trials if side in rig else []
         if trials and not rig[side].ok and (ended or rig[side].counted):
             commonest = Counter(judged.outcome for judged in trials).most_common(1)[0][0]
-            return f"{side} has no measurement ({commonest.replace('_', ' ')})"
+            return f"{side} has no measurement ({spoken(commonest)})"
     return f"{baseline} never ran" if ended and baseline not in rig else ""
 
 

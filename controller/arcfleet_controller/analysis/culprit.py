@@ -14,7 +14,7 @@ from arcfleet_controller.analysis.bisection import (
 )
 from arcfleet_controller.analysis.output import Series
 from arcfleet_controller.analysis.report import Bisection
-from arcfleet_controller.analysis.wording import counted, listed, times
+from arcfleet_controller.analysis.wording import counted, listed, spoken, times
 from arcfleet_proto.metrics import describe
 from arcfleet_proto.units import show
 from arcfleet_proto.v1.plan_pb2 import JobPlan
@@ -80,7 +80,7 @@ def _beside_parent(search: Search, progress: Progress) -> str:
 def _watched(search: Search) -> str:
     if search.is_metric:
         return search.watch
-    return "a failure" if search.watch == "ok" else search.watch.replace("_", " ")
+    return "a failure" if search.watch == "ok" else spoken(search.watch)
 
 
 def _level(search: Search, commit: int) -> str:

@@ -10,7 +10,7 @@ from arcfleet_controller.analysis.output import FAILED
 from arcfleet_controller.analysis.report import Comparison, Difference, Report, Result
 from arcfleet_controller.analysis.statistics import ALPHA, estimate
 from arcfleet_controller.analysis.verdicts import BETTER, INCONCLUSIVE, INVALID, WORSE, verdict_of
-from arcfleet_controller.analysis.wording import counted, listed, times
+from arcfleet_controller.analysis.wording import counted, listed, spoken, times
 from arcfleet_proto.metrics import describe
 from arcfleet_proto.v1.rig_pb2 import RigInfo
 
@@ -75,9 +75,7 @@ def _job_facts(report: Report, results: list[Result]) -> dict[str, str]:
     values: dict[str, set[str]] = defaultdict(set)
     for result in results:
         facts = {"engine": result.engine, "model": result.model, "flags": result.args}
-        facts |= {
-            f"{part.replace('_', ' ')} hash": short_hash(h) for part, h in result.hashes.items()
-        }
+        facts |= {f"{spoken(part)} hash": short_hash(h) for part, h in result.hashes.items()}
         facts |= {f"env {name}": value for name, value in result.env.items()}
         for name, value in (result.facts | facts | machines[result.rig]).items():
             if value and is_circumstance(name):
@@ -123,9 +121,7 @@ def _changed_outcomes(matched: _Matched) -> Iterator[str]:
 
 
 def _failures(result: Result) -> str:
-    rates = (
-        f"{rate.outcome.replace('_', ' ')} in {rate.count} of {rate.of}" for rate in result.rates
-    )
+    rates = (f"{spoken(rate.outcome)} in {rate.count} of {rate.of}" for rate in result.rates)
     return listed(rates) or "no failure"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from arcfleet_controller.analysis.wording import spoken
 from arcfleet_proto import artifacts, flags
 from arcfleet_proto.units import show
 from arcfleet_proto.v1.rig_pb2 import Card, RigInfo
@@ -26,8 +27,8 @@ def trial_facts(config: Config, result: TrialResult) -> dict[str, str]:
     facts |= config_facts(config)
     for part in ("model", "draft_model", *(["engine"] if config.engine.local else [])):
         if digest := result.hashes.get(part):
-            facts.pop(part.replace("_", " "), None)
-            facts[f"{part.replace('_', ' ')} hash"] = short_hash(digest)
+            facts.pop(spoken(part), None)
+            facts[f"{spoken(part)} hash"] = short_hash(digest)
     return facts
 
 

@@ -10,7 +10,7 @@ from arcfleet_controller.analysis.report import Report
 from arcfleet_controller.analysis.results import RUNNING
 from arcfleet_controller.analysis.statistics import ALPHA
 from arcfleet_controller.analysis.verdicts import LOOKS, Design
-from arcfleet_controller.analysis.wording import counted, listed, percent
+from arcfleet_controller.analysis.wording import counted, listed, percent, spoken
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
@@ -54,9 +54,8 @@ def unlike_files(rigs: Rigs) -> dict[tuple[str, str], dict[str, list[str]]]:
                 local = getattr(config, part).local
                 hashes = (judged.trial.result.hashes.get(part) for judged in series.trials)
                 if local and (digest := next(filter(None, hashes), None)):
-                    found[name, f"{part.replace('_', ' ')} local:{local}"][
-                        short_hash(digest)
-                    ].append(rig_name)
+                    file = f"{spoken(part)} local:{local}"
+                    found[name, file][short_hash(digest)].append(rig_name)
     return {key: by_hash for key, by_hash in found.items() if len(by_hash) > 1}
 
 

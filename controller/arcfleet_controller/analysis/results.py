@@ -12,7 +12,7 @@ from arcfleet_controller.analysis.pairs import NOT_RUN, task_time
 from arcfleet_controller.analysis.report import Expected, Failure, Measured, Rate, Result, TaskRow
 from arcfleet_controller.analysis.statistics import wilson
 from arcfleet_controller.analysis.text import Kind
-from arcfleet_controller.analysis.wording import counted, listed, percent
+from arcfleet_controller.analysis.wording import counted, listed, percent, spoken
 from arcfleet_proto import artifacts, flags
 from arcfleet_proto.metrics import describe
 from arcfleet_proto.outcomes import FINDINGS, Outcome
@@ -203,5 +203,5 @@ def _warnings(plan: JobPlan, series: Series, metrics: Mapping[str, Measured]) ->
         warnings.append(f"Expected but not measured: {listed(missing)}.")
     for part in ("engine", "model", "draft_model"):
         if len({judged.trial.result.hashes.get(part) for judged in series.ok} - {None, ""}) > 1:
-            warnings.append(f"The files of its {part.replace('_', ' ')} changed between trials.")
+            warnings.append(f"The files of its {spoken(part)} changed between trials.")
     return warnings

@@ -10,7 +10,7 @@ from arcfleet_controller.analysis.facts import NOT_RECORDED, absent, trial_facts
 from arcfleet_controller.analysis.output import Series
 from arcfleet_controller.analysis.report import Split
 from arcfleet_controller.analysis.statistics import ALPHA, fisher
-from arcfleet_controller.analysis.wording import listed
+from arcfleet_controller.analysis.wording import listed, spoken
 from arcfleet_proto.outcomes import FINDINGS, Outcome
 from arcfleet_proto.v1.plan_pb2 import Variant
 
@@ -89,7 +89,7 @@ def _split(
     }
     ruled_out = [n for n in known if n not in separating and (passing or len(set(bad[n])) > 1)]
     fails, passes = [place.name for place in failing], [place.name for place in passing]
-    sentences = [f"{family}: {outcome.replace('_', ' ')} on {listed(fails)}"]
+    sentences = [f"{family}: {spoken(outcome)} on {listed(fails)}"]
     if passing:
         sentences[0] += f", but not on {listed(passes)}."
         sentences.append(_blame(separating, jointly))

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 
 from arcfleet_controller import tasks
-from arcfleet_controller.gateway.fleet_service import FleetService, check_name
+from arcfleet_controller.gateway.fleet_service import FleetService
 from arcfleet_controller.gateway.guard import ADMINS, SUBMITTERS, Context, Guard
 from arcfleet_controller.gateway.live import LiveFleet
 from arcfleet_controller.gateway.logs import stream_logs
@@ -18,7 +18,8 @@ from arcfleet_controller.spec.plan import read_plan
 from arcfleet_controller.store import access, queries
 from arcfleet_controller.store.database import Database
 from arcfleet_proto.errors import ArcfleetError, BadInput, NotFound, Unreachable
-from arcfleet_proto.invites import Invite, split_address
+from arcfleet_proto.invites import COMMAND_OF_ROLE, Invite, split_address
+from arcfleet_proto.names import check_member_name
 from arcfleet_proto.text import NAME, one_line
 from arcfleet_proto.v1 import control_pb2 as wire
 from arcfleet_proto.v1.control_pb2_grpc import ControlServicer
@@ -119,13 +120,13 @@ class ControlService(ControlServicer):
             address = request.address or self._settings.public_address
             split_address(address)
             if request.name:
-                check_name(request.name)
+                check_member_name(request.name)
             role, uses, lifetime = (
                 request.role or "rig",
                 request.uses or 1,
                 request.lifetime or _DAY,
             )
-            if role not in ("rig", "submitter"):
+            if role not in COMMAND_OF_ROLE:
                 raise BadInput("an invite is for a rig or a submitter")
             if uses > _MOST_USES or not 0 < lifetime <= _LONGEST_INVITE:
                 raise BadInput(f"an invite has at most {_MOST_USES} uses and lasts at most a year")

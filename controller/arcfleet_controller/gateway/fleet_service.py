@@ -10,17 +10,18 @@ from arcfleet_controller.gateway.live import LiveFleet, LiveRig, Stream
 from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.store import access
 from arcfleet_controller.store.database import Database
+from arcfleet_proto.bounds import MAX_CARDS
 from arcfleet_proto.connection import MAX_RESULT_BYTES, SILENCE_LIMIT
 from arcfleet_proto.errors import BadInput, Unreachable
+from arcfleet_proto.names import check_member_name
 from arcfleet_proto.outcomes import Outcome
-from arcfleet_proto.text import NAME, one_line
+from arcfleet_proto.text import one_line
 from arcfleet_proto.v1 import agent_pb2 as wire
 from arcfleet_proto.v1.agent_pb2_grpc import FleetServicer
 from arcfleet_proto.v1.control_pb2 import RigStatus
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _MAX_MESSAGE_BYTES = 256 << 10  # of anything but a result
-_MAX_CARDS = 64
 # A stream that sends more than this is read more slowly.
 _MESSAGES_A_SECOND = 200
 _BURST_SECONDS = 5.0
@@ -38,7 +39,7 @@ class FleetService(FleetServicer):
     async def Join(self, request: wire.JoinRequest, context: Context) -> wire.JoinReply:
         async with explained(context):
             if request.name:
-                check_name(request.name)
+                check_member_name(request.name)
             terms = request.secret, request.role, request.name
             reply = await self._database.write(access.redeem, *terms)
             if reply.role == "rig":
@@ -118,21 +119,13 @@ class FleetService(FleetServicer):
             stream.close()
 
 
-def check_name(name: str) -> None:
-    if not NAME.fullmatch(name):
-        raise BadInput(
-            f"{one_line(name, 80)!r} cannot be a name: use up to 63 letters, digits, "
-            "dots, dashes and underscores, beginning with a letter or a digit"
-        )
-
-
 def _vet(message: wire.FromAgent, first: bool) -> None:
     if first and not message.HasField("rig"):
         raise BadInput("a stream must open with the rig's description")
     if message.HasField("result"):
         _make_acceptable(message.result)
-    elif message.ByteSize() > _MAX_MESSAGE_BYTES or len(message.rig.gpus) > _MAX_CARDS:
-        raise BadInput(f"a message is over {_MAX_MESSAGE_BYTES} bytes or {_MAX_CARDS} cards")
+    elif message.ByteSize() > _MAX_MESSAGE_BYTES or len(message.rig.gpus) > MAX_CARDS:
+        raise BadInput(f"a message is over {_MAX_MESSAGE_BYTES} bytes or {MAX_CARDS} cards")
 
 
 def _make_acceptable(result: TrialResult) -> None:

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from arcfleet_proto.documents import nearest
 from arcfleet_proto.errors import ArcfleetError, BadInput, Unreachable
+from arcfleet_proto.names import repository_url
 from arcfleet_proto.text import one_line
 
 _SETTINGS = (
@@ -39,7 +40,7 @@ _LIST_TIME_LIMIT = 60.0
 class Repository:
     def __init__(self, name: str, mirrors: Path, deadline: float) -> None:
         self._name = name
-        self._url = name if "://" in name else f"https://github.com/{name}"
+        self._url = repository_url(name)
         self._folder = mirrors.absolute() / hashlib.sha256(self._url.encode()).hexdigest()[:16]
         self._deadline = deadline
         self._fetched = False

@@ -9,6 +9,7 @@ from http import HTTPStatus
 import aiohttp
 
 from arcfleet_controller.spec import addresses
+from arcfleet_proto import names
 from arcfleet_proto.documents import nearest
 from arcfleet_proto.errors import BadInput, Unreachable
 from arcfleet_proto.text import one_line
@@ -59,7 +60,7 @@ async def _digest(image: str) -> str:
             raise BadInput(f"the registry has no public image {image}{one_line(hint, 600)}")
         reply.raise_for_status()
     found = reply.headers.get("Docker-Content-Digest", "")
-    if not addresses.DIGEST.fullmatch(found):
+    if not names.DIGEST.fullmatch(found):
         raise ValueError("it named no digest; write the image as NAME@sha256:DIGEST")
     return found
 

@@ -82,8 +82,3 @@ def bullets(items: Iterable[str]) -> list[Block]:
 
 def some(names: Iterable[str], most: int = 4) -> str:
     return listed(dict.fromkeys(names), most)
-
-
-def spoken(word: str) -> str:
-    """An outcome or a state, as it reads in a sentence."""
-    return word.replace("_", " ")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from arcfleet_controller.analysis.report import Failure, Quote, Report, Result, Split
-from arcfleet_controller.analysis.wording import counted, percent
+from arcfleet_controller.analysis.wording import counted, percent, spoken
 from arcfleet_controller.reports.blocks import (
     Block,
     Exhibit,
@@ -13,7 +13,6 @@ from arcfleet_controller.reports.blocks import (
     bullets,
     plain_table,
     some,
-    spoken,
 )
 from arcfleet_proto.outcomes import FINDINGS, Outcome
 

@@ -10,9 +10,9 @@ from markupsafe import Markup
 
 from arcfleet_controller.analysis.records import Trial
 from arcfleet_controller.analysis.report import Report
-from arcfleet_controller.analysis.wording import counted
+from arcfleet_controller.analysis.wording import counted, spoken
 from arcfleet_controller.reports import charts, findings, sections, tables
-from arcfleet_controller.reports.blocks import SIMULATED, spoken
+from arcfleet_controller.reports.blocks import SIMULATED
 from arcfleet_controller.reports.timelines import timelines
 from arcfleet_proto import __version__, units
 from arcfleet_proto.text import printable

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from arcfleet_controller.analysis.records import Trial
 from arcfleet_controller.analysis.report import Report, TrialRow
-from arcfleet_controller.reports.blocks import SIMULATED, spoken
+from arcfleet_controller.analysis.wording import spoken
+from arcfleet_controller.reports.blocks import SIMULATED
 from arcfleet_proto.errors import BadInput, NotFound
 from arcfleet_proto.hardware import kind
 from arcfleet_proto.outcomes import FINDINGS

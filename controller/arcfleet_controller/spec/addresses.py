@@ -2,11 +2,10 @@
 
 import re
 
+from arcfleet_proto.names import DIGEST
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import Model
 
-COMMIT = re.compile("[0-9a-f]{40}")
-DIGEST = re.compile("sha256:[0-9a-f]{64}")
 LATEST = "latest"
 
 _PART = r"\w[\w.-]{0,99}"

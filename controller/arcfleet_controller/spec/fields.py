@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 from pydantic_core import core_schema
 
 from arcfleet_proto import units
+from arcfleet_proto.bounds import MAX_SECONDS
 from arcfleet_proto.documents import Plain, nearest
 from arcfleet_proto.flags import MAX_VALUE_LENGTH
 from arcfleet_proto.text import one_line
@@ -18,7 +19,6 @@ _T = TypeVar("_T")
 # An editor's YAML parser reads `on` as a boolean and `360e134` as a number.
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]+)?(?:[eE]-[0-9]{1,2})?")
-_MONTH = 30 * 86400
 
 
 class Json(str):
@@ -149,7 +149,7 @@ Prompt = Annotated[Text, AfterValidator(_not_blank)]
 FlagValue = Annotated[str | bool | None, PlainValidator(_flag_value), WithJsonSchema({})]
 EnvValue = Annotated[str | None, PlainValidator(_env_value), WithJsonSchema({})]
 Size = Annotated[float, _quantity("B"), _QUANTITY]
-Duration = Annotated[float, _quantity("s", _MONTH, "the limit of 30 days"), _QUANTITY]
+Duration = Annotated[float, _quantity("s", MAX_SECONDS, "the limit of 30 days"), _QUANTITY]
 Bandwidth = Annotated[float, _quantity("B/s"), _QUANTITY]
 Share = Annotated[float, _quantity("ratio", 1, "100%; write a share like 2%"), _QUANTITY]
 RigCount = Annotated[int, _number_or("all", 10_000), _word_schema("all")]

@@ -9,6 +9,7 @@ from arcfleet_controller.spec.overrides import Layer
 from arcfleet_controller.spec.variants import find
 from arcfleet_proto import metrics, units
 from arcfleet_proto.documents import Lines, Place, nearest
+from arcfleet_proto.names import PCI_ADDRESS
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.plan_pb2 import Range
 from arcfleet_proto.v1.trial_pb2 import BenchProbe, Probe, ServeProbe, TasksProbe
@@ -16,7 +17,7 @@ from arcfleet_proto.v1.trial_pb2 import BenchProbe, Probe, ServeProbe, TasksProb
 _MAX_BENCH_TESTS = 256
 # Later versions lack the module that Harbor starts.
 _OPENHANDS_VERSION = "0.62.0"
-_OF_ONE_CARD = re.compile(r"(vram_peak|pinned_ram_peak)@[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.[0-7]")
+_OF_ONE_CARD = re.compile(f"(vram_peak|pinned_ram_peak)@{PCI_ADDRESS.pattern}")
 
 
 class Measures:

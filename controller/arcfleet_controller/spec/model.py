@@ -23,11 +23,11 @@ from arcfleet_controller.spec.fields import (
     matching,
     read_with,
 )
+from arcfleet_proto import names
+from arcfleet_proto.bounds import MAX_CARDS, MAX_REPEATS, MAX_STREAMS, MAX_TOKENS
 from arcfleet_proto.flags import VARIABLE_NAME
 from arcfleet_proto.text import NAME
 
-_MAX_STREAMS = 1024
-_MAX_TOKENS = 1 << 22
 _MAX_SETTINGS = 200
 
 _TEXT = WithJsonSchema({"type": ["string", "number"]})
@@ -36,10 +36,10 @@ _Variable = Annotated[str, matching(VARIABLE_NAME.pattern, "a name: use letters,
 _Ref = Annotated[str, read_with(addresses.ref), _TEXT]
 _Release = Annotated[str, read_with(addresses.release), _TEXT]
 _Address = Annotated[str, read_with(lambda text: addresses.model(text).written), _TEXT]
-_Commit = Annotated[Text, matching(addresses.COMMIT.pattern, "a commit of 40 hex digits")]
-_Digest = Annotated[str, matching(addresses.DIGEST.pattern, "a sha256: digest")]
-_Tokens = Annotated[int, Field(ge=0, le=_MAX_TOKENS)]
-_Repeats = Annotated[int, Field(ge=1, le=1000)]
+_Commit = Annotated[Text, matching(names.COMMIT.pattern, "a commit of 40 hex digits")]
+_Digest = Annotated[str, matching(names.DIGEST.pattern, "a sha256: digest")]
+_Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+_Repeats = Annotated[int, Field(ge=1, le=MAX_REPEATS)]
 _ProbeName = Annotated[Text, matching(r"[\w-]{1,40}", "a name: use letters, digits, _ and -")]
 _EngineType = Annotated[str, Choice("llama.cpp", "vllm", "openai")]
 _Backend = Annotated[str, Choice("cpu", "vulkan", "sycl")]
@@ -86,7 +86,7 @@ class Overrides(_Section):
 
 class Selector(Overrides):
     gpu: Name = _about("A card's name, such as B60, or its PCI id.", "")
-    gpus: int | None = _about("Cards to use; 0 is the CPU.", ge=0, le=64)
+    gpus: int | None = _about("Cards to use; 0 is the CPU.", ge=0, le=MAX_CARDS)
     vram: Size = _about("Least video memory of each card, as marketed.", 0)
     ram: Size = _about("Least RAM, as marketed.", 0)
     name: _Word = _about("One rig, by name.", "")
@@ -124,10 +124,10 @@ def _greedy(value: Any) -> Any:
 
 class Serve(_Section):
     name: _ProbeName = _about("Prefixes its metrics.", "")
-    streams: OneOrMore[Annotated[int, Field(ge=1, le=_MAX_STREAMS)]] = _about(
+    streams: OneOrMore[Annotated[int, Field(ge=1, le=MAX_STREAMS)]] = _about(
         "Requests at once; each number is measured.", [1]
     )
-    max_tokens: int = Field(256, ge=1, le=_MAX_TOKENS)
+    max_tokens: int = Field(256, ge=1, le=MAX_TOKENS)
     repeats: _Repeats = 3
     prompts: list[Prompt] | str = _about("A shipped suite's name, or a list of texts.", "default")
     prompt_tokens: _Tokens = _about("Lengthens each prompt to about this many tokens.", 0)

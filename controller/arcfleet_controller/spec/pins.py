@@ -4,6 +4,7 @@ import yaml
 
 from arcfleet_controller.spec import addresses
 from arcfleet_controller.spec.model import Pinned
+from arcfleet_proto import names
 from arcfleet_proto.v1.trial_pb2 import Config, Model
 
 DEFAULT_REF = "HEAD"
@@ -23,7 +24,7 @@ def model_key(model: Model) -> str:
 
 
 def known_commit(repository: str, ref: str, pinned: Pinned) -> str:
-    if addresses.COMMIT.fullmatch(ref.lower()):
+    if names.COMMIT.fullmatch(ref.lower()):
         return ref.lower()
     return pinned.commits.get(ref_key(repository, ref), "")
 

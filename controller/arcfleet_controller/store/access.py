@@ -9,12 +9,11 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from arcfleet_controller.store.tables import invites, members
 from arcfleet_proto.errors import BadInput, NotFound, Refused
-from arcfleet_proto.invites import SECRET_BYTES
+from arcfleet_proto.invites import COMMAND_OF_ROLE, SECRET_BYTES
 from arcfleet_proto.v1.agent_pb2 import JoinReply
 from arcfleet_proto.v1.control_pb2 import AccessList, InviteStatus, Member
 
 ADMIN = "admin"
-_COMMAND_OF_ROLE = {"rig": "arcfleet agent join", "submitter": "arcfleet login"}
 
 
 def create_invite(
@@ -43,7 +42,7 @@ def redeem(connection: Connection, secret: str, role: str, wished_name: str) -> 
     if invite.expires_at < time.time():
         raise Refused("this invite has expired: ask for a new one")
     if role != invite.role:
-        raise BadInput(f"this invite is for a {invite.role}: use `{_COMMAND_OF_ROLE[invite.role]}`")
+        raise BadInput(f"this invite is for a {invite.role}: use `{COMMAND_OF_ROLE[invite.role]}`")
     connection.execute(update(invites).where(this).values(uses_left=invites.c.uses_left - 1))
     # The operator may give a revoked member's name out again; a volunteer cannot wish for it.
     name = _free_name(connection, invite.name or wished_name or role, reuse=bool(invite.name))

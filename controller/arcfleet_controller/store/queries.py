@@ -10,7 +10,7 @@ from arcfleet_controller.analysis.records import Job
 from arcfleet_controller.scheduling.state import OPEN_STATES
 from arcfleet_controller.store.stored import StoredJob, StoredTrial
 from arcfleet_controller.store.tables import jobs, members, results, rigs, seats, trials
-from arcfleet_controller.view import PastTrial, ResultRow
+from arcfleet_controller.view import RESULT_FILTERS, PastTrial, ResultRow
 from arcfleet_proto.errors import NotFound
 from arcfleet_proto.v1.control_pb2 import JobStatus, LogText, Placement, RigStatus
 from arcfleet_proto.v1.rig_pb2 import RigInfo
@@ -19,7 +19,6 @@ _JOB_FACTS = [jobs.c[name] for name in ("name", "state", "reason", "submitter", 
 _ENDED = trials.c.outcome.is_not(None)
 _RESULT_ROWS = 5000
 _RECENT_NAMES = 50
-_FILTERS = ("model", "engine", "hardware")
 
 
 def job_statuses(connection: Connection, limit: int) -> list[JobStatus]:
@@ -109,7 +108,7 @@ def unsummarised(connection: Connection) -> list[str]:
 
 
 def find_results(connection: Connection, model: str, engine: str, hardware: str) -> list[ResultRow]:
-    wanted = zip(_FILTERS, (model, engine, hardware), strict=True)
+    wanted = zip(RESULT_FILTERS, (model, engine, hardware), strict=True)
     # No stored text holds a NUL, and PostgreSQL refuses to look for one.
     matches = (results.c[name] == text.replace("\0", "?") for name, text in wanted if text)
     return _result_rows(connection, *matches)
@@ -125,7 +124,7 @@ def latest_results(connection: Connection) -> list[ResultRow]:
 def result_filters(connection: Connection) -> dict[str, list[str]]:
     return {
         name: sorted(connection.scalars(select(results.c[name]).distinct().limit(500)))
-        for name in _FILTERS
+        for name in RESULT_FILTERS
     }
 
 

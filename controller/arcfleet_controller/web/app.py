@@ -9,7 +9,8 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from arcfleet_controller.reports.data import as_json
-from arcfleet_controller.view import FleetView
+from arcfleet_controller.reports.endings import KIND_OF_ENDING
+from arcfleet_controller.view import RESULT_FILTERS, FleetView
 from arcfleet_controller.web import pages
 from arcfleet_controller.web.exposition import Exposition
 from arcfleet_controller.web.results import comparable
@@ -20,17 +21,6 @@ _EXPOSITION = web.AppKey("exposition", Exposition)
 _RECENT_JOBS = 10
 _LISTED_JOBS = 200
 _SEARCHED_JOBS = 1_000
-_FILTERS = ("model", "engine", "hardware")
-# The end of a report's address -> its format and its type.
-_REPORTS = {
-    "html": ("html", "text/html"),
-    "md": ("markdown", "text/plain"),
-    "txt": ("text", "text/plain"),
-    "json": ("json", "application/json"),
-    "csv": ("csv", "text/csv"),
-    "xml": ("junit", "application/xml"),
-    "yaml": ("repro", "text/plain"),
-}
 _HEADERS = {
     "Content-Security-Policy": pages.POLICY,
     "X-Content-Type-Options": "nosniff",
@@ -138,7 +128,7 @@ async def _job(request: web.Request) -> _Data:
 
 async def _results(request: web.Request) -> _Data:
     view = request.app[_VIEW]
-    rows = await view.results(*(request.query.get(name, "") for name in _FILTERS))
+    rows = await view.results(*(request.query.get(name, "") for name in RESULT_FILTERS))
     filters = {**await view.result_filters(), "metric": sorted({row.metric for row in rows})}
     return {"filters": filters, "groups": comparable(rows, request.query.get("metric", ""))}
 
@@ -153,10 +143,10 @@ async def _latest(request: web.Request) -> web.Response:
 
 
 async def _report(request: web.Request) -> web.Response:
-    extension = request.match_info["extension"]
-    if extension not in _REPORTS:
-        raise NotFound(f"a report's name ends in one of {', '.join(_REPORTS)}")
-    format, kind = _REPORTS[extension]
+    ending = f".{request.match_info['extension']}"
+    if ending not in KIND_OF_ENDING:
+        raise NotFound(f"a report's name ends in one of {', '.join(KIND_OF_ENDING)}")
+    format, kind = KIND_OF_ENDING[ending]
     text = await request.app[_VIEW].document(request.match_info["id"], format)
     return web.Response(text=text, content_type=kind)
 

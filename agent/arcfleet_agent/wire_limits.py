@@ -1,5 +1,6 @@
 """What the agent takes from a controller, and what it sends back, at most."""
 
+from arcfleet_proto.bounds import MAX_SECONDS
 from arcfleet_proto.connection import MAX_RESULT_BYTES
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.text import NAME, one_line
@@ -8,7 +9,6 @@ from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _MOST_TRIALS = 10_000
 _LARGEST_ROUND = 128 << 20
-_LONGEST_TIMEOUT = 30 * 86400
 # Room for the message around a result.
 _ENVELOPE = 64
 
@@ -25,7 +25,7 @@ def flaw(offered: Round) -> str:
             return f"{one_line(name, 70)!r} is not an id"
     if len(set(ids)) < len(ids):
         return "two of its trials have the same id"
-    if not all(0 <= spec.timeout <= _LONGEST_TIMEOUT for spec in offered.trials):
+    if not all(0 <= spec.timeout <= MAX_SECONDS for spec in offered.trials):
         return "a timeout is not between 0 and 30 days"
     return ""
 
