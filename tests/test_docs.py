@@ -1,8 +1,6 @@
 """The manual's commands, job files, policies and links."""
 
 import re
-import shlex
-from pathlib import Path
 
 import click
 import pytest
@@ -10,25 +8,15 @@ import pytest
 from arcfleet.main import main
 from arcfleet_agent.policy.file import read_policy
 from arcfleet_controller.spec.plan import read_plan
-
-ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-POLICY_PAGES = ("policy.md", "volunteering.md")
+from tests.support.manual import PAGES, POLICY_PAGES, ROOT, commands_in, examples
 
 
 def blocks(language):
     return [
         pytest.param(page, text, id=f"{page.name}:{number}")
         for page in PAGES
-        for number, text in enumerate(
-            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-        )
+        for number, text in enumerate(examples(page.name, language))
     ]
-
-
-def commands_in(text):
-    lines = re.findall(r"^\W*(?:\S*/)?arcfleet (.*)", text.replace("\\\n", " "), re.MULTILINE)
-    return [shlex.split(re.split(r" [>|&]", line)[0], comments=True) for line in lines]
 
 
 def parse(words):

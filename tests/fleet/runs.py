@@ -1,15 +1,16 @@
 """The jobs that these tests read. They run at the same time, under one controller."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 from tests.simulation.rigs import IMAGE
+from tests.support import manual
+from tests.support.commands import arcfleet
 
-_JOBS = Path(__file__).parents[2] / "jobs"
+_JOBS = manual.ROOT / "jobs"
 # Whichever test comes first may wait for nearly all of the jobs.
 MARKS = [pytest.mark.slow, pytest.mark.timeout(1500)]
 # How far a busy machine may move a ratio of streams that really were timed.
@@ -71,7 +72,7 @@ class Runs:
         return self._shipped("b60-graph-vs-eager")
 
     def cross_hardware(self):
-        return self._shipped("cross-hardware")
+        return self._as_documented("cross-hardware")
 
     def commit_guilty(self):
         with self._guilty("commit"):
@@ -83,7 +84,17 @@ class Runs:
 
     def bisection(self):
         with self._guilty("commit"):
-            return self._shipped("b70-mtp-bisect", self._fleet.repository)
+            return self._as_documented("b70-mtp-bisect", self._fleet.repository, status=1)
+
+    def manual(self):
+        """Its truth is the run of each job file in the manual."""
+        client, runs = self._fleet.client, {}
+        for name, text in manual.job_files().items():
+            # Elsewhere the card is guilty at times, and garbles MTP at any commit.
+            with self._guilty("commit") if "mtp" in name else nullcontext():
+                rigs = "" if "\nrigs:" in text else "rigs: [{name: sim-b70}]\n"
+                runs[name] = self._wait(client.submit_text(f"{text}{rigs}rounds: 1\n"))
+        return Run({}, "", runs)
 
     def hangs(self):
         # A hang takes the whole timeout, and a sound start must fit in it on a busy machine.
@@ -141,6 +152,12 @@ class Runs:
 
     def _shipped(self, name, truth=None):
         return self._wait(self._fleet.client.submit(_JOBS / f"{name}.yaml"), truth)
+
+    def _as_documented(self, name, truth=None, status=0):
+        """By the command that the simulation's page gives."""
+        [words] = (w for w in manual.commands("simulation.md") if f"jobs/{name}.yaml" in w)
+        arcfleet(*words, home=self._fleet.local.home, status=status, cwd=manual.ROOT)
+        return self._wait(next(j for j in self._fleet.client.jobs() if j.name == name), truth)
 
     def _wait(self, job, truth=None):
         client = self._fleet.client

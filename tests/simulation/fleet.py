@@ -34,30 +34,31 @@ class SimulatedFleet:
                 self.rigs[name] = stack.enter_context(
                     Rig(self._folder / name, name, kind, conditions)
                 )
-            env = self._redirect_sources(stack)
+            self.repository, env = simulated_sources(self._folder, stack)
             self.local = stack.enter_context(LocalFleet(self._folder / "home", env))
             self.client, self.http = self.local.client, self.local.http
             for name, rig in self.rigs.items():
-                cache = {"ARCFLEET_CACHE": str(self._folder / name / "cache")}
-                self.local.add_rig(name, rig.policy, rig.env | cache)
+                self.local.add_rig(name, rig.policy, rig.env)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
 
-    def _redirect_sources(self, stack):
-        self.repository = make_repository(self._folder / "github")
-        hub = stack.enter_context(Hub())
-        for repository, files in models.HUB.items():
-            hub.add(repository, {name: make() for name, make in files.items()})
-        return self.repository.env | {
-            "HF_ENDPOINT": hub.url,
-            "HF_HOME": str(self._folder / "huggingface"),
-            "ARCFLEET_REGISTRY_MIRROR": stack.enter_context(_registry()),
-            "ARCFLEET_CACHE": str(self._folder / "cache"),
-            "no_proxy": "127.0.0.1",
-        }
+
+def simulated_sources(folder, stack):
+    """The repository, and the environment that sends git, the hub's client and pinning here."""
+    repository = make_repository(folder / "github")
+    hub = stack.enter_context(Hub())
+    for name, files in models.HUB.items():
+        hub.add(name, {file: make() for file, make in files.items()})
+    return repository, repository.env | {
+        "HF_ENDPOINT": hub.url,
+        "HF_HOME": str(folder / "huggingface"),
+        "ARCFLEET_REGISTRY_MIRROR": stack.enter_context(_registry()),
+        "ARCFLEET_CACHE": str(folder / "cache"),
+        "no_proxy": "127.0.0.1",
+    }
 
 
 class _Manifests(BaseHTTPRequestHandler):

@@ -51,6 +51,12 @@ _SUBJECTS = (
     "readme : update the hot topics",
 )
 
+_PULL_REQUEST = (
+    "commit refs/pull/123/head\n"
+    "committer Simulation <simulation@example.invalid> 1786100000 +0000\n"
+    "{}from :1\nM 100644 inline TILE\n{}"
+)
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -85,6 +91,7 @@ def make_repository(folder):
         subprocess.run([*git, "config", key, "true"], check=True)
     history = "".join(map(_commit, range(len(_SUBJECTS))))
     history += f"reset refs/tags/b10423\nfrom :{_SUBJECTS.index(_RELEASE) + 1}\n"
+    history += _PULL_REQUEST.format(_data("sycl : try a wider tile\n"), _data("32\n"))
     subprocess.run([*git, "fast-import", "--quiet"], input=history, text=True, check=True)
     commits = subprocess.check_output([*git, "rev-list", "--reverse", "master"], text=True)
     return Repository(path, tuple(commits.split()))

@@ -71,13 +71,15 @@ class Rig:
     @property
     def env(self):
         # Every rig gets the stand-in for Docker first on its PATH, so a real one is never called.
-        return self.machine.env() | {"PATH": f"{self._tools / 'bin'}:{os.environ['PATH']}"}
+        path = f"{self._tools / 'bin'}:{os.environ['PATH']}"
+        return self.machine.env() | {"PATH": path, "ARCFLEET_CACHE": str(self._folder / "cache")}
 
     def _furnish(self):
         """Puts the owner's files in place, and returns the policy that offers them."""
         model_dir, task_dir = self._folder / "models", self._folder / "tasks"
         model_dir.mkdir()
-        (model_dir / OWN_MODEL).write_bytes(models.dense(4 * machine.GiB, layers=8))
+        for name in (OWN_MODEL, "model.gguf"):
+            (model_dir / name).write_bytes(models.dense(4 * machine.GiB, layers=8))
         backend = "sycl" if self.machine.cards else "cpu"
         own = {"type": "llama.cpp", "backend": backend, "reads": [str(self._tools / "lib")]}
         own["path"] = str(toolchain.install_llama_cpp(self._tools, backend))
@@ -87,13 +89,14 @@ class Rig:
             "engines": {OWN_ENGINE: own},
         }
         if self.machine.cards:
-            policy["toolchains"] = dict.fromkeys(
-                ("sycl", "vulkan"), str(self._tools / "setvars.sh")
-            )
+            script = str(self._tools / "setvars.sh")
+            policy["toolchains"] = dict.fromkeys(("sycl", "vulkan", "cpu"), script)
+            toolchain.stock_releases(self._folder / "cache")
+        allow = policy["allow"] = {"pull_requests": True}
         if self._kind.serves_vllm:
             models.write_checkpoint(model_dir / "Qwen3.8-27B-GPTQ-Int4")
             _write_tasks(task_dir / "agent-tasks")
-            policy |= {"task_dirs": [str(task_dir)], "allow": {"images": [f"{IMAGE}:*"]}}
+            policy["task_dirs"], allow["images"] = [str(task_dir)], [f"{IMAGE}:*"]
         return policy
 
 

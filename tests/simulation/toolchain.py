@@ -6,6 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from arcfleet_agent.fetch import records
+from arcfleet_agent.fetch.cache import record_of
+from arcfleet_proto import artifacts
+from arcfleet_proto.v1.trial_pb2 import Engine
 from tests.simulation.standins import link
 
 _HERE = Path(__file__).parent
@@ -42,9 +46,20 @@ def install(folder, oneapi):
 
 def install_llama_cpp(folder, backend):
     """An owner's own build, beside the toolchain in `folder`. Returns where its programs are."""
-    build = {"backend": backend, "number": 10423, "mtp_rolls_back": True, "built_with": ""}
+    return _write_llama_cpp(folder / "llama.cpp", backend, 10423)
+
+
+def stock_releases(cache):
+    """The releases that the manual names, as if they had been downloaded."""
+    for number, backend in ((7126, "cpu"), (9222, "cpu"), (9222, "vulkan")):
+        folder = cache / "engines" / artifacts.key(Engine(release=f"b{number}", backend=backend))
+        programs = _write_llama_cpp(folder / "prefix" / "bin", backend, number)
+        record = {"hash": f"{number:064}", "package": "simulated", "vulkan": backend == "vulkan"}
+        records.remember(record_of(folder), record, records.stamps(programs.iterdir()))
+
+
+def _write_llama_cpp(folder, backend, number):
+    build = {"backend": backend, "number": number, "mtp_rolls_back": True, "built_with": ""}
     for program in ("llama-server", "llama-bench"):
-        link.write_program(
-            folder / "llama.cpp" / program, program.replace("-", "_"), repr(build), _PYTHON
-        )
-    return folder / "llama.cpp"
+        link.write_program(folder / program, program.replace("-", "_"), repr(build), _PYTHON)
+    return folder

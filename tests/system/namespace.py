@@ -12,6 +12,7 @@ _UNSHARE = [
     "unshare",
     "--map-root-user",
     "--net",
+    "--uts",
     "--pid",
     "--fork",
     "--kill-child",

@@ -1,6 +1,5 @@
 """The manual's commands, run in order on a real controller. A stand-in takes the engine's place."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -11,11 +10,11 @@ from arcfleet.local import LocalFleet
 from tests.simulation.machine import dual_b60
 from tests.simulation.rigs import cpu_rig
 from tests.support.commands import arcfleet
-from tests.test_docs import ROOT, commands_in
+from tests.support.manual import ROOT, commands, examples
 
 PAGES = ("first-job", "reports", "judging", "jobs", "hardware", "volunteering", "operating")
-# These run until they are stopped or change the machine, and have tests of their own.
-ELSEWHERE = (["serve"], ["agent", "run"], ["agent", "install-service"])
+# These run until they are stopped, so test_readme.py has them.
+ELSEWHERE = (["serve"], ["agent", "run"])
 JOB = """
 name: flash
 engine: {local: stand-in}
@@ -26,17 +25,17 @@ rounds: 2
 """
 
 
-def examples(page, language):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-
-
 @pytest.mark.slow
 def test_the_manuals_commands_work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "jobs", "jobs")
     (tmp_path / "flash.yaml").write_text(JOB)
     (tmp_path / "replies.jsonl").write_text('{"prompt": "Say hello.", "text": "Hello there."}\n')
+    # No test may reach the real service manager, or the user's own units.
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "systemctl").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     volunteer = dual_b60(tmp_path / "volunteer")
     with (
         cpu_rig(tmp_path / "one", "b60-desk") as one,
@@ -58,7 +57,7 @@ def test_the_manuals_commands_work(tmp_path, monkeypatch):
 
         for page in PAGES:
             home = fleet.home if page == "operating" else tmp_path / "home"
-            for words in commands_in(examples(page, "sh")):
+            for words in commands(f"{page}.md"):
                 if words[0] == "run":
                     arcfleet(*words, "--policy", one.policy, env=one.env)
                 elif words[0] == "restore":
@@ -68,6 +67,6 @@ def test_the_manuals_commands_work(tmp_path, monkeypatch):
                 elif words[:1] not in ELSEWHERE and words[0] != "agent":
                     arcfleet(*filled_in(words), home=home)
             if page == "first-job":
-                program = [sys.executable, "-c", examples(page, "python")]
+                program = [sys.executable, "-c", *examples(f"{page}.md", "python")]
                 assert "decode_tps@1" in subprocess.check_output(program, text=True)
     assert "flash" in (tmp_path / "flash.html").read_text() + (tmp_path / "flash.md").read_text()
