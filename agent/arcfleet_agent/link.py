@@ -12,7 +12,7 @@ from typing import Protocol
 import grpc
 
 from arcfleet_agent.spool import Spool
-from arcfleet_proto.connection import HEARTBEAT_INTERVAL, SILENCE_LIMIT, Credentials, explain
+from arcfleet_proto.connection import SILENCE_LIMIT, Credentials, explain, heartbeat_pause
 from arcfleet_proto.errors import Refused
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.agent_pb2 import FromAgent, Heartbeat, Round, State, ToAgent
@@ -170,7 +170,7 @@ class Link:
             if self._state_is_due:
                 yield FromAgent(state=self._next_state())
             if time.monotonic() >= next_beat:
-                next_beat = time.monotonic() + HEARTBEAT_INTERVAL
+                next_beat = time.monotonic() + heartbeat_pause()
                 yield FromAgent(heartbeat=self._speaker.heartbeat())
             with suppress(TimeoutError):
                 async with asyncio.timeout(next_beat - time.monotonic()):

@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from arcfleet_controller import tasks
@@ -29,7 +30,7 @@ _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
 _TICK = 1.0
 _HOUSEKEEPING = 300.0
-_ANALYSES_AT_ONCE = 8
+_ANALYSES_AT_ONCE = 16
 _ANALYSIS_TRIES = 3
 
 
@@ -203,10 +204,11 @@ class SchedulerService:
 
     async def _review(self, seat: Seat, revision: int) -> None:
         job, rig = seat.job, seat.rig
-        terms = job.seed(rig), job.rig_count, job.left_out
+        terms = job.plan, job.seed(rig), job.rig_count, job.left_out
+        read = partial(queries.trials_of_seat, job_id=job.id, rig=rig)
         failure, review = "", None
         try:
-            review = await self._analyse(tasks.review_seat, job.id, rig, *terms)
+            review = await self._analyse(read, tasks.review_seat, *terms)
         except _AnalysisFailed as error:
             failure = f"the trials on {rig} could not be judged: {error}"
         self._reviews_out -= 1
@@ -221,7 +223,8 @@ class SchedulerService:
 
     async def _summarise(self, job_id: str) -> None:
         with suppress(_AnalysisFailed):
-            outcomes, rows = await self._analyse(tasks.summarise, job_id, None)
+            read = partial(queries.stored_job, job_id=job_id)
+            outcomes, rows = await self._analyse(read, tasks.summarise)
             with self._change() as coordinator:
                 coordinator.judged(job_id, outcomes, None)
                 coordinator.ledger.save_summary(job_id, rows)
@@ -229,17 +232,17 @@ class SchedulerService:
             self._news.set()
 
     async def _analyse(
-        self, task: Callable[..., _Answer], job_id: str, rig: str | None, *args: object
+        self, read: partial[Any], task: Callable[..., _Answer], *args: object
     ) -> _Answer:
         async with self._analyses:
-            stored = await self._database.read(queries.stored_job, job_id, rig)
+            stored = await self._database.read(read)
             for attempt in range(1, _ANALYSIS_TRIES + 1):
                 started = time.monotonic()
                 try:
                     answer = await self._run(task, stored, *args)
                 except Exception as error:
                     self._totals.analysis_failures += 1
-                    _log.exception("analysis of job %s failed", job_id)
+                    _log.exception("analysis of job %s failed", read.keywords["job_id"])
                     cause = one_line(f"{type(error).__name__}: {error}")
                     await asyncio.sleep(attempt)
                 else:

@@ -8,9 +8,10 @@ from arcfleet_controller.analysis.diff import diff_jobs, diff_rigs
 from arcfleet_controller.analysis.rows import result_rows
 from arcfleet_controller.reports.formats import render, render_difference
 from arcfleet_controller.scheduling.rounds import Review, review
-from arcfleet_controller.store.stored import StoredJob
+from arcfleet_controller.store.stored import StoredJob, StoredTrial
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.v1.control_pb2 import Document, RigStatus
+from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 _Answer = TypeVar("_Answer")
 
@@ -23,9 +24,12 @@ def warm_up() -> None:
     """Starts a worker and makes it import this module before a round waits on it."""
 
 
-def review_seat(stored: StoredJob, seed: str, rigs: int, suspended: frozenset[str]) -> Review:
-    _, plan, trials = stored.open()
-    return review(plan, trials, seed=seed, rigs=rigs, suspended=suspended)
+def review_seat(
+    stored: list[StoredTrial], plan: JobPlan, seed: str, rigs: int, suspended: frozenset[str]
+) -> Review:
+    return review(
+        plan, [trial.open() for trial in stored], seed=seed, rigs=rigs, suspended=suspended
+    )
 
 
 def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:

@@ -1,6 +1,7 @@
 """Reaching the controller: credentials, the pinned TLS channel, and enrolment."""
 
 import json
+import random
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
@@ -65,6 +66,11 @@ class Credentials:
             return cls(**{each.name: saved[each.name] for each in fields(cls)})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise BadInput(f"{path}: cannot read these credentials ({error})") from error
+
+
+def heartbeat_pause() -> float:
+    """Uneven, or a fleet that has dialled together after a restart would go on beating together."""
+    return HEARTBEAT_INTERVAL * random.uniform(0.75, 1.25)
 
 
 def enrol(invite: Invite, role: str, name: str = "") -> Credentials:

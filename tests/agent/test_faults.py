@@ -39,7 +39,9 @@ def test_a_cut_link_costs_no_trial(agent, controller):
 
 def test_a_silent_link_is_dropped_and_results_come_again_until_acknowledged(agent, controller):
     controller.acknowledges = False
-    agent.start(tuning={"link.SILENCE_LIMIT": 1.5, "link.HEARTBEAT_INTERVAL": 0.1})
+    agent.start(
+        tuning={"link.SILENCE_LIMIT": 1.5, "arcfleet_proto.connection.HEARTBEAT_INTERVAL": 0.1}
+    )
     controller.dispatch(spec("a"))
     controller.result("a")
     controller.silent = True

@@ -27,8 +27,8 @@ if __name__ == "__main__":
     time.time = lambda: _wall() + _offset("wall")
     time.clock_gettime = _clock_gettime
     for name, value in json.loads(os.environ["TUNING"]).items():
-        module, _, constant = name.partition(".")
-        module = importlib.import_module(f"arcfleet_agent.{module}")
+        module, _, constant = name.rpartition(".")
+        module = importlib.import_module(module if "." in module else f"arcfleet_agent.{module}")
         assert hasattr(module, constant), name
         setattr(module, constant, value)
     sys.exit(main())

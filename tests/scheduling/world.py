@@ -186,8 +186,10 @@ class World:
         job = seat.job
         if job.open and seat.open and seat.rig and not self.fleet.jobs.is_out(seat):
             with self.database.reading() as connection:
-                stored = queries.stored_job(connection, job.id, seat.rig)
-            review = tasks.review_seat(stored, job.seed(seat.rig), job.rig_count, job.left_out)
+                stored = queries.trials_of_seat(connection, job.id, seat.rig)
+            review = tasks.review_seat(
+                stored, job.plan, job.seed(seat.rig), job.rig_count, job.left_out
+            )
             with self.coordinator.change():
                 self.coordinator.judged(job.id, review.outcomes, seat.rig)
                 self.fleet.jobs.reviewed(seat, review)

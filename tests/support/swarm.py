@@ -10,7 +10,7 @@ from itertools import count
 
 import grpc
 
-from arcfleet_proto.connection import HEARTBEAT_INTERVAL, enrol
+from arcfleet_proto.connection import enrol, heartbeat_pause
 from arcfleet_proto.invites import Invite
 from arcfleet_proto.v1.agent_pb2 import FromAgent, Heartbeat, State, Telemetry
 from arcfleet_proto.v1.agent_pb2_grpc import FleetStub
@@ -78,7 +78,7 @@ class SimulatedAgent:
     async def _beat(self):
         while True:
             self.send(heartbeat=Heartbeat(idle=Sample(mem_available=60 * GiB)))
-            await asyncio.sleep(HEARTBEAT_INTERVAL)
+            await asyncio.sleep(heartbeat_pause())
 
     def _hear(self, message):
         if message.HasField("round") and message.round.ticket == self._ticket:

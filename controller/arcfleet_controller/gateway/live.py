@@ -47,6 +47,8 @@ class LiveRig:
     holding: Holding | None = None
     # The end of the log of each trial whose result is not yet stored.
     logs: dict[str, str] = field(default_factory=dict)
+    # The addresses of the cards that it has declared on this stream.
+    cards: frozenset[str] = frozenset()
 
     def owns(self, trial_id: str) -> bool:
         return self.holding is not None and trial_id in self.holding.variants
@@ -100,6 +102,7 @@ class LiveFleet:
             case "rig":
                 rig.status.info.CopyFrom(message.rig)
                 rig.status.info.ClearField("machine")
+                rig.cards = frozenset(card.address for card in message.rig.gpus)
             case "state":
                 _note_state(rig, message.state)
             case "heartbeat" if message.heartbeat.HasField("idle"):
@@ -158,10 +161,10 @@ def _note_state(rig: LiveRig, state: State) -> None:
 def _note_sample(rig: LiveRig, sample: Sample) -> None:
     """Only the cards that the rig has declared, so that it cannot make series without bound."""
     rig.status.sample.CopyFrom(sample)
-    declared = {card.address for card in rig.status.info.gpus}
-    if len(sample.cards) > len(declared) or any(c.address not in declared for c in sample.cards):
+    addresses = [card.address for card in sample.cards]
+    if len(addresses) > len(rig.cards) or not rig.cards.issuperset(addresses):
         del rig.status.sample.cards[:]
-        cards = {card.address: card for card in sample.cards if card.address in declared}
+        cards = {card.address: card for card in sample.cards if card.address in rig.cards}
         rig.status.sample.cards.extend(cards.values())
 
 

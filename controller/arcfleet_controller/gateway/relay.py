@@ -23,6 +23,9 @@ _BATCH = 200
 _BACKLOG_BYTES = 64 << 20
 _LONGEST_PAUSE = 2.0
 _PATIENCE = 60.0
+# A call and a commit cost the same for one event as for ten, so a large fleet's are let gather.
+_GATHERING_PER_RIG = 20e-6
+_LONGEST_GATHERING = 0.05
 
 
 class Relay:
@@ -106,6 +109,7 @@ class Relay:
             await self._scheduler.tell(session, [event for event, _ in batch])
             self._backlog -= sum(size for _, size in batch)
             self._drained.set()
+            await self._gather()
 
     async def _listen(self, session: str) -> None:
         seen = None
@@ -119,6 +123,10 @@ class Relay:
             if summaries != seen:
                 seen = summaries
                 self._results_changed.set()
+            await self._gather()
+
+    async def _gather(self) -> None:
+        await asyncio.sleep(min(_LONGEST_GATHERING, len(self._live.rigs) * _GATHERING_PER_RIG))
 
     async def _refresh_results(self) -> None:
         while True:

@@ -13,6 +13,9 @@ from arcfleet_proto.text import NAME, one_line, printable
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _SAVE_RESULT = update(trials).where(trials.c.id == bindparam("trial_id"))
+_OUTCOMES = select(trials.c.id, trials.c.outcome).where(trials.c.job_id == bindparam("job"))
+_OUTCOMES_OF_SEAT = _OUTCOMES.where(trials.c.rig == bindparam("rig"))
+_ADD_TRIALS = insert(trials)
 
 
 class SqlLedger:
@@ -69,7 +72,7 @@ class SqlLedger:
             {**shared, "id": trial_id, "position": position, "variant": variant}
             for position, (trial_id, variant) in enumerate(round.pending.items())
         ]
-        self.connection.execute(insert(trials), rows)
+        self.connection.execute(_ADD_TRIALS, rows)
 
     def save_result(self, result: TrialResult, presumed: bool) -> None:
         row = {
@@ -101,8 +104,8 @@ class SqlLedger:
 
     def save_outcomes(self, job_id: str, outcomes: Mapping[str, str], rig: str | None) -> None:
         """The outcomes after the output check, which may change as the control runs."""
-        query = select(trials.c.id, trials.c.outcome).where(trials.c.job_id == int(job_id))
-        stored = self.connection.execute(query if rig is None else query.where(trials.c.rig == rig))
+        query = _OUTCOMES if rig is None else _OUTCOMES_OF_SEAT
+        stored = self.connection.execute(query, {"job": int(job_id), "rig": rig})
         changed = [
             {"trial_id": row.id, "outcome": outcomes[row.id]}
             for row in stored

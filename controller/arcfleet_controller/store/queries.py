@@ -1,10 +1,10 @@
 """Reads of jobs, trials, rigs and results."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 
 from arcfleet_controller.analysis.records import Job
 from arcfleet_controller.scheduling.state import OPEN_STATES
@@ -17,6 +17,10 @@ from arcfleet_proto.v1.rig_pb2 import RigInfo
 
 _JOB_FACTS = [jobs.c[name] for name in ("name", "state", "reason", "submitter", "submitted_at")]
 _ENDED = trials.c.outcome.is_not(None)
+_TRIALS_OF_JOB = select(*(trials.c[name] for name in StoredTrial._fields), trials.c.position).where(
+    trials.c.job_id == bindparam("job"), _ENDED
+)
+_TRIALS_OF_SEAT = _TRIALS_OF_JOB.where(trials.c.rig == bindparam("rig"))
 _RESULT_ROWS = 5000
 _RECENT_NAMES = 50
 
@@ -47,18 +51,17 @@ def past_placements(connection: Connection, job_id: str) -> list[Placement]:
     ]
 
 
-def stored_job(connection: Connection, job_id: str, rig: str | None = None) -> StoredJob:
+def stored_job(connection: Connection, job_id: str) -> StoredJob:
     row = _job_row(connection, job_id, *_JOB_FACTS, jobs.c.ended_at, jobs.c.plan)
     seat_count = select(func.count()).where(seats.c.job_id == row.id)
     facts = _fields(row, id=job_id, rigs=connection.scalar(seat_count))
     plan = facts.pop("plan")
-    columns = [trials.c[name] for name in StoredTrial._fields]
-    query = select(*columns).where(trials.c.job_id == row.id, _ENDED)
-    query = query if rig is None else query.where(trials.c.rig == rig)
-    # Sorted here, because the database would shuffle the large results about to do it.
-    rows = connection.execute(query.add_columns(trials.c.position)).all()
-    ordered = sorted(rows, key=lambda row: (row.rig, row.round, row.position))
-    return StoredJob(Job(**facts), plan, [StoredTrial(*row[:-1]) for row in ordered])
+    rows = connection.execute(_TRIALS_OF_JOB, {"job": row.id})
+    return StoredJob(Job(**facts), plan, _in_order(rows))
+
+
+def trials_of_seat(connection: Connection, job_id: str, rig: str) -> list[StoredTrial]:
+    return _in_order(connection.execute(_TRIALS_OF_SEAT, {"job": int(job_id), "rig": rig}))
 
 
 def logged_trials(connection: Connection, job_id: str) -> list[str]:
@@ -126,6 +129,12 @@ def result_filters(connection: Connection) -> dict[str, list[str]]:
         name: sorted(connection.scalars(select(results.c[name]).distinct().limit(500)))
         for name in RESULT_FILTERS
     }
+
+
+def _in_order(rows: Iterable[Row[*tuple[Any, ...]]]) -> list[StoredTrial]:
+    """Sorted here, because the database would shuffle the large results about to do it."""
+    ordered = sorted(rows, key=lambda row: (row.rig, row.round, row.position))
+    return [StoredTrial(*row[:-1]) for row in ordered]
 
 
 def _result_rows(connection: Connection, *conditions: ColumnElement[bool]) -> list[ResultRow]:

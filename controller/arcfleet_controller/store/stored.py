@@ -15,6 +15,9 @@ class StoredTrial(NamedTuple):
     round: int
     result: bytes
 
+    def open(self) -> Trial:
+        return Trial(*self[:5], TrialResult.FromString(self.result))
+
 
 class StoredJob(NamedTuple):
     job: Job
@@ -22,5 +25,4 @@ class StoredJob(NamedTuple):
     trials: list[StoredTrial]
 
     def open(self) -> tuple[Job, JobPlan, list[Trial]]:
-        trials = [Trial(*row[:5], TrialResult.FromString(row.result)) for row in self.trials]
-        return self.job, JobPlan.FromString(self.plan), trials
+        return self.job, JobPlan.FromString(self.plan), [trial.open() for trial in self.trials]
