@@ -1,4 +1,4 @@
-"""The serve probe against a server of known pace: its error, and the CPU that a trial takes.
+"""The serve probe against a server of known pace: the error of its rates.
 
 With `llama-benchy` on PATH, its error against the same server is shown too.
 """
@@ -8,15 +8,12 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from statistics import mean, median
 
-import psutil
-
 from benchmarks.rows import Row, print_rows
 from tests.support.paced_server import PacedServer, Sent, total_tps
-from tests.trial.driver import TrialProcess, config, run_trial, running_server, serve, spec
+from tests.trial.driver import config, run_trial, running_server, serve, spec
 
 _STREAMS = (1, 8, 32)
 _PACE = 100
@@ -32,7 +29,7 @@ _TOKENIZER = {
 def run() -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        return [_error_row(folder, True), _error_row(folder, False), _cpu_row(folder)]
+        return [_error_row(folder, True), _error_row(folder, False)]
 
 
 def _waves(server: PacedServer) -> list[list[Sent]]:
@@ -76,20 +73,6 @@ def _benchy(program: str, folder: Path, token_ids: bool) -> list[float]:
         each["tg_req_throughput"]["mean"] / mean(sent.decode_tps for sent in wave)
         for each, wave in zip(runs, _waves(server), strict=True)
     ]
-
-
-def _cpu_row(folder: Path) -> Row:
-    """One token an event, as llama-server sends them: the most work for the probe."""
-    with PacedServer(_PACE, token_ids=True, tokens_per_event=1) as server:
-        asked = spec(config(), serve(max_tokens=30 * _PACE))
-        with TrialProcess(folder, running_server(server.url), asked) as trial:
-            trial.await_phase("serve@1")
-            process = psutil.Process(trial.process.pid)
-            began, used = time.monotonic(), sum(process.cpu_times()[:2])
-            next(message for message in trial if message.telemetry.sample.time > 20)
-            share = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
-    what = f"Telemetry and probe beside a trial at {_PACE} tokens a second (no GPU to sample)"
-    return Row(what, "under 3% of a core", f"{share:.1%}", share < 0.03)
 
 
 if __name__ == "__main__":

@@ -7,20 +7,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arcfleet_agent.engines.base import RECIPE_PORT
 from arcfleet_agent.engines.endpoint import MAX_BODY, Endpoint
 from arcfleet_agent.probes.reading import TOP_LOGPROBS, Reading
 from arcfleet_agent.probes.session import Session
+from arcfleet_agent.probes.stream import Stream
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.text import one_line
 
-if TYPE_CHECKING:
-    from http.client import HTTPResponse
-
-_CHUNK = 1 << 16
-_MAX_STREAM = 128 << 20
 _OVERFLOW = (
     r"exceeds? the (?:available )?context|[Cc]ontext size has been exceeded"
     r"|maximum context length|context_length_exceeded|longer than the maximum model length"
@@ -48,7 +44,9 @@ def ask(session: Session, questions: Sequence[Question], in_recipe: bool = True)
     endpoint = session.server()
     while True:
         bodies = [_body(session, question) for question in questions]
-        calls = [partial(_exchange, session, endpoint, body.encode()) for body in bodies]
+        calls = [
+            partial(_exchange, session, endpoint, body.encode(), n) for n, body in enumerate(bodies)
+        ]
         try:
             readings = session.limits.together(calls)
         except TrialEnded:
@@ -84,13 +82,13 @@ def _body(session: Session, question: Question) -> str:
     return json.dumps(body)
 
 
-def _exchange(session: Session, endpoint: Endpoint, body: bytes) -> Reading:
+def _exchange(session: Session, endpoint: Endpoint, body: bytes, lane: int) -> Reading:
     reading = Reading(time.monotonic())
     try:
         with endpoint.open("chat/completions", body) as (reading.sent, response):
             reading.reply.http_status = response.status
             if response.status == 200 and "json" not in response.getheader("Content-Type", ""):
-                _read_stream(session, response, reading)
+                Stream(session, reading, lane).read(response)
             else:
                 reading.take_body(response.read(MAX_BODY), time.monotonic())
             if response.status != 200:
@@ -100,37 +98,6 @@ def _exchange(session: Session, endpoint: Endpoint, body: bytes) -> Reading:
     session.limits.beat()
     reading.finish(time.monotonic())
     return reading
-
-
-def _read_stream(session: Session, response: "HTTPResponse", reading: Reading) -> None:
-    size, counted, rest = 0, 0, bytearray()
-    while not reading.done and (data := response.read1(_CHUNK)):
-        now = time.monotonic()
-        if not size and data.startswith(b"{"):
-            reading.take_body(data + response.read(MAX_BODY), now)
-            return
-        size += len(data)
-        if size > _MAX_STREAM:
-            reading.fail(f"the reply is longer than {_MAX_STREAM >> 20} MiB")
-            return
-        rest += data
-        if b"\n" in data:
-            *lines, rest = rest.split(b"\n")
-            for line in filter(None, lines):
-                reading.take_line(bytes(line), now)
-            counted = _count_live(session, reading, counted, now)
-    reading.take_line(bytes(rest), time.monotonic())
-
-
-def _count_live(session: Session, reading: Reading, counted: int, now: float) -> int:
-    so_far = reading.tokens_so_far
-    if so_far <= counted:
-        return counted
-    session.limits.beat()
-    session.live.decoded(so_far - counted)
-    if not counted and reading.uncached_tokens and now > reading.sent:
-        session.live.measured("prefill_tps", reading.uncached_tokens / (now - reading.sent))
-    return so_far
 
 
 def _ask_for_less(session: Session, readings: list[Reading], timed: bool) -> bool:

@@ -1,7 +1,5 @@
 """What a probe is given: the engine, the trial's limits, and the result to add to."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +9,7 @@ from arcfleet_agent.engines.host import EngineHost
 from arcfleet_agent.engines.limits import Limits
 from arcfleet_agent.engines.log import EngineLog
 from arcfleet_agent.hardware.watch import Watch
-from arcfleet_proto.v1.rig_pb2 import Sample
+from arcfleet_agent.probes.live_rates import LiveRates
 from arcfleet_proto.v1.trial_pb2 import Reply, TrialResult
 
 # With the log and the series, these keep a result well under the limit of a message.
@@ -21,33 +19,6 @@ _RECIPE_BUDGET = 1 << 19
 _MAX_PROMPT = 2000
 _MAX_TEXT = 32_000
 _LEFT_OUT = "# further requests are left out"
-
-
-class LiveRates:
-    """Counts on the probe's threads, for the sampler's."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tokens = 0
-        self._since = time.monotonic()
-        self._rates: dict[str, float] = {}
-
-    def decoded(self, tokens: int) -> None:
-        with self._lock:
-            self._tokens += tokens
-
-    def measured(self, name: str, rate: float) -> None:
-        with self._lock:
-            self._rates[name] = rate
-
-    def fill(self, sample: Sample) -> None:
-        now = time.monotonic()
-        with self._lock:
-            if self._tokens > 0 and now > self._since:
-                sample.decode_tps = self._tokens / (now - self._since)
-            for name, rate in self._rates.items():
-                setattr(sample, name, rate)
-            self._tokens, self._since, self._rates = 0, now, {}
 
 
 @dataclass

@@ -11,7 +11,8 @@ from arcfleet_agent.engines.log import EngineLog
 from arcfleet_agent.hardware.watch import Watch
 from arcfleet_agent.probes.check import run_check
 from arcfleet_agent.probes.choose import kind_of
-from arcfleet_agent.probes.session import LiveRates, Session
+from arcfleet_agent.probes.live_rates import LiveRates
+from arcfleet_agent.probes.session import Session
 from arcfleet_agent.trial.channel import Channel
 from arcfleet_agent.trial.endings import record_ending, unexpected, weigh_memory
 from arcfleet_proto import units
