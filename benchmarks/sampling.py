@@ -112,7 +112,7 @@ def run() -> list[Row]:
         simulated = machine.dual_b60(folder / "machine").enter(patch)
         engine = _ENGINE % [str(card.node) for card in simulated.cards]
         with_cards = trial - without_cards + _sampler_share(folder, engine, simulating)
-        slowest = max(_time_to_kill(folder, simulated, n / 100) for n in range(_KILLS))
+        slowest = max(_time_to_kill(folder, simulated, n / 15) for n in range(_KILLS))
     costs = {
         f"Telemetry and probe beside a trial at {_PACE} tokens a second, with no GPU": trial,
         "The same with two simulated cards, less the simulation's own time": with_cards,

@@ -86,9 +86,11 @@ def test_unified_memory_is_counted_once_and_has_no_sensors(enter, hold, tmp_path
 @pytest.mark.parametrize("card", [machine.A770, replace(B70, hides_use=True)], ids=["i915", "xe"])
 def test_hidden_memory_is_absent_until_fdinfo_shows_it(enter, hold, tmp_path, card):
     (card,) = enter(cards=[card]).cards
-    trial = Trial(tmp_path, ngl=20).launch()
-    trial.watch.check_placement()
-    unknown = trial.finish()
+    # Not this process, which opens the card for an instant at each reading.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine:
+        trial = Trial(tmp_path, ngl=20).launch(pid=engine.pid)
+        trial.watch.check_placement()
+        unknown = trial.finish()
     assert unknown.facts["placement"] == "unknown" and "vram_peak" not in unknown.metrics
 
     trial = Trial(tmp_path, ngl=20).launch()

@@ -24,7 +24,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 class SimulatedAgent:
     """Its first round of a job takes no time, so that new variants spread over a fleet quickly."""
 
-    def __init__(self, credentials, trial_seconds=0.0, sample_every=1.2):
+    def __init__(self, credentials, trial_seconds=0.0, sample_every=1.35):
         self.credentials = credentials
         self.info = rig_info(credentials.name, "B60")
         self.trial_seconds, self.sample_every = trial_seconds, sample_every

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -15,21 +16,24 @@ class Reader(Generic[_Reading]):
     def __init__(self, read: Callable[[], _Reading]) -> None:
         self._read = read
         self._requests: SimpleQueue[bool] = SimpleQueue()
-        self._answered = threading.Event()
-        self._answered.set()
+        self._answers: SimpleQueue[_Reading] = SimpleQueue()
+        self._in_hand = False
         self._answer: _Reading | None = None
         self._asked_at = 0.0
         threading.Thread(target=self._serve, name="reader", daemon=True).start()
 
     def ask(self) -> None:
-        if self._answered.is_set():
-            self._answered.clear()
-            self._answer, self._asked_at = None, monotonic()
+        self.answer(0)
+        if not self._in_hand:
+            self._in_hand, self._answer, self._asked_at = True, None, monotonic()
             self._requests.put(True)
 
     def answer(self, patience: float) -> _Reading | None:
         """Waits until the call in hand is `patience` seconds old; None if it has not returned."""
-        self._answered.wait(max(0.0, self._asked_at + patience - monotonic()))
+        if self._in_hand:
+            with suppress(Empty):
+                left = max(0.0, self._asked_at + patience - monotonic())
+                self._answer, self._in_hand = self._answers.get(timeout=left), False
         return self._answer
 
     def close(self) -> None:
@@ -37,8 +41,7 @@ class Reader(Generic[_Reading]):
 
     def _serve(self) -> None:
         while self._requests.get():
-            self._answer = self._read()
-            self._answered.set()
+            self._answers.put(self._read())
 
 
 def all_within(seconds: float, reads: list[Callable[[], _Reading]]) -> list[_Reading | None]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from typing import NamedTuple
 
 from arcfleet_agent.hardware.sources import Sources, integer, read
@@ -9,6 +10,7 @@ from arcfleet_proto.v1.rig_pb2 import Sample
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+_SIZES = re.compile(r"\n(Mem(?:Total|Available)|Swap(?:Total|Free)|GPUReclaim): *([0-9]{1,20})\b")
 
 
 class Memory(NamedTuple):
@@ -41,13 +43,7 @@ def on_battery(sources: Sources) -> bool:
 
 
 def parse_memory(meminfo: str) -> Memory:
-    def size(key: str) -> int | None:
-        start = text.find(f"\n{key}:")
-        words = text[start + len(key) + 2 :].partition("\n")[0].split() if start >= 0 else []
-        kibibytes = integer(words[0]) if words else None
-        return None if kibibytes is None else kibibytes << 10
-
-    text = f"\n{meminfo}"
+    size = {key: int(kibibytes) << 10 for key, kibibytes in _SIZES.findall(f"\n{meminfo}")}.get
     available, swap, swap_free = size("MemAvailable"), size("SwapTotal"), size("SwapFree")
     return Memory(
         total=size("MemTotal"),

@@ -12,7 +12,7 @@ from arcfleet_agent.hardware.sensors import Reading, Sensors
 from arcfleet_agent.hardware.sources import Sources
 from arcfleet_proto.v1.rig_pb2 import CardSample, Sample
 
-INTERVAL = 0.4
+INTERVAL = 0.45
 # How long a regular sample waits for a card; one that decides something waits longer.
 _PATIENCE = 0.25
 _THIN_AT = 8 * series.MOST_SAMPLES

@@ -3,7 +3,6 @@
 import errno
 import os
 from functools import cached_property
-from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
@@ -29,16 +28,17 @@ class Reading(NamedTuple):
 
 
 class Files(NamedTuple):
-    clock: Path | None
-    throttled: Path | None
-    heat_reasons: list[Path]
-    temperature: Path | None
-    energy: Path | None
+    clock: str | None
+    throttled: str | None
+    heat_reasons: list[str]
+    temperature: str | None
+    energy: str | None
+    crash_dump: str
 
 
 def locate(card: Device) -> Files:
-    def first(*patterns: str) -> Path | None:
-        return next((path for each in patterns for path in matching(card.folder, each)), None)
+    def first(*patterns: str) -> str | None:
+        return next((str(path) for each in patterns for path in matching(card.folder, each)), None)
 
     if card.driver == "xe":
         clock, throttle = "tile0/gt0/freq0/act_freq", "tile0/gt0/freq0/throttle/"
@@ -56,6 +56,7 @@ def locate(card: Device) -> Files:
         temperature=first(f"{hwmon}/temp2_input", f"{hwmon}/temp1_input"),
         # The whole board where that is counted, else the chip.
         energy=first(f"{hwmon}/energy1_input", f"{hwmon}/energy2_input"),
+        crash_dump=str(card.folder / "devcoredump"),
     )
 
 
@@ -78,7 +79,7 @@ class Sensors:
             sample.temperature = millidegrees / 1000
         if (throttled := number(self._files.throttled)) is not None:
             sample.throttled = bool(throttled) and any(map(number, self._files.heat_reasons))
-        dumped = os.path.lexists(self._card.folder / "devcoredump")
+        dumped = os.access(self._files.crash_dump, os.F_OK, follow_symlinks=False)
         return Reading(sample, self._read_energy(sample), problem, dumped)
 
     def _read_memory(self, sample: CardSample) -> str:

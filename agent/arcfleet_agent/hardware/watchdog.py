@@ -12,7 +12,9 @@ from arcfleet_agent.hardware import host
 from arcfleet_agent.hardware.sources import Sources
 from arcfleet_proto.v1.rig_pb2 import Sample
 
-_INTERVAL = 0.1
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 0.5
+# Bytes a second: no program takes memory faster, so a wide margin needs looking at less often.
+_FASTEST_FALL = 64 << 30
 
 
 class Watchdog:
@@ -22,19 +24,24 @@ class Watchdog:
         self, sources: Sources, floor: int, began: float, kill: Callable[[], None]
     ) -> None:
         self._sources, self._floor, self._began, self._kill = sources, floor, began, kill
-        self._stopped = threading.Event()
+        # Held until the stop. Waiting on it costs less than on an Event, ten times a second.
+        self._running = threading.Lock()
+        self._running.acquire()
         self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
         # The reading that made it kill.
         self.tripped_at: Sample | None = None
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._running.release()
         self._thread.join()
 
     def _run(self) -> None:
-        while not self._stopped.wait(_INTERVAL):
+        wait = _SHORTEST_WAIT
+        while not self._running.acquire(timeout=wait):
             memory = host.memory(self._sources)
+            margin = (memory.available or 0) - self._floor
+            wait = min(max(margin / _FASTEST_FALL, _SHORTEST_WAIT), _LONGEST_WAIT)
             if memory.available is not None and memory.available < self._floor:
                 self.tripped_at = self.tripped_at or Sample(
                     time=monotonic() - self._began,
