@@ -41,7 +41,7 @@ def test_json_has_numbers_as_numbers_and_null_for_an_absent_reading(address):
     [
         ("/jobs/nope", "no job nope"),
         ("/rigs/<b>", "no rig named"),
-        ("/jobs/j1/report.pdf", "one of html, md"),
+        ("/jobs/j1/report.pdf", "one of .txt, .json"),
         ("/latest?name=nope", "no recent job"),
         ("/elsewhere", "no page at"),
     ],
