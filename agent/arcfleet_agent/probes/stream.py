@@ -28,8 +28,8 @@ class Stream:
         self._session, self._reading, self._lane = session, reading, lane
         self._unparsed: list[tuple[bytes, float]] = []
         self._half_line = bytearray()
-        # The tokens that the live rates know of, and when the last of them came.
-        self._counted, self._counted_at = 0, 0.0
+        # The tokens that the live rates know of, and when the first and the last of them came.
+        self._counted, self._first_at, self._counted_at = 0, 0.0, 0.0
 
     def read(self, response: "HTTPResponse") -> None:
         try:
@@ -51,7 +51,9 @@ class Stream:
                 return
             self._unparsed.append((data, now))
             ending = _END in (recent := before + data)
-            if ending or now - self._counted_at >= _PARSE_INTERVAL:
+            # More often at first, so that a short reply shows a rate while it lasts.
+            interval = min(_PARSE_INTERVAL, self._counted_at - self._first_at)
+            if ending or now - self._counted_at >= interval:
                 self._parse()
             before = recent[-2 * len(_END) :]
 
@@ -75,4 +77,4 @@ class Stream:
             live.decoded(self._lane, so_far - self._counted, now - self._counted_at)
         elif reading.uncached_tokens and now > reading.sent:
             live.measured("prefill_tps", reading.uncached_tokens / (now - reading.sent))
-        self._counted, self._counted_at = so_far, now
+        self._counted, self._first_at, self._counted_at = so_far, self._first_at or now, now

@@ -29,6 +29,7 @@ class Channel:
         self._last_progress = ("", "", 0.0)
         self._telemetry_due = 0.0
         self._unsent_rates = Sample()
+        self._showed_decoding = False
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
 
@@ -47,10 +48,12 @@ class Channel:
         for name in _RATES:
             if sample.HasField(name):
                 setattr(self._unsent_rates, name, getattr(sample, name))
-        if time.monotonic() >= self._telemetry_due:
+        began_decoding = sample.HasField("decode_tps") and not self._showed_decoding
+        if began_decoding or time.monotonic() >= self._telemetry_due:
             self._telemetry_due = time.monotonic() + _TELEMETRY_INTERVAL
             telemetry = Telemetry(trial_id=trial_id, sample=sample)
             telemetry.sample.MergeFrom(self._unsent_rates)
+            self._showed_decoding = telemetry.sample.HasField("decode_tps")
             self._unsent_rates.Clear()
             self._offer(FromAgent(telemetry=telemetry))
 
