@@ -89,7 +89,9 @@ def test_meminfo_in_any_order(available, pool, swap_free, swap_used, random):
 @given(TEXT, st.integers(0, 2**22), COUNTS)
 def test_a_process_name_cannot_shift_its_fields(name, parent, pages):
     line = f"7 ({name}) S {parent} {'0 ' * 9}1 2 3 4 20 0 1 0 5 6 {pages} 0"
-    expected = processes.Status(parent, 10 / host.TICKS_PER_SECOND, pages * host.PAGE_SIZE)
+    expected = processes.Status(
+        parent, 3 / host.TICKS_PER_SECOND, 7 / host.TICKS_PER_SECOND, pages * host.PAGE_SIZE
+    )
     assert processes.parse_status(line) == expected
 
 

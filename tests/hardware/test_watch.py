@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from arcfleet_agent.hardware import disturbances, sampler, watch
@@ -248,7 +249,7 @@ def test_a_worker_whose_parent_has_died_is_still_the_engines():
 
 
 @pytest.mark.slow
-def test_an_engine_in_the_sandbox_is_seen_and_its_memory_ends_with_it(enter, tmp_path):
+def test_an_engine_in_the_sandbox_is_seen_and_its_memory_ends_with_it(enter, tmp_path, sandbox):
     simulated = enter(machine.dual_b60)
     trial = Trial(tmp_path, cards=1)
     pinned = trial.watch.pin("sycl", confined=True)
@@ -270,3 +271,16 @@ def test_an_engine_in_the_sandbox_is_seen_and_its_memory_ends_with_it(enter, tmp
     result = trial.finish()
     assert (result.facts["placement"], result.rig_fault) == ("confirmed", "")
     assert simulated.available() == idle
+
+
+def test_the_work_of_an_engine_that_has_ended_is_still_the_trials(sandbox):
+    work = "while [ $((n += 1)) -lt 200000 ]; do :; done; echo done; exec sleep 120"
+    tree = Tree()
+    with Program(["/bin/sh", "-c", work], env={"PATH": os.defpath}, confined=True) as engine:
+        tree.follow(engine.pid)
+        assert engine.stdout.readline() == b"done\n"
+        before = tree.measure()[1]
+        inside = psutil.Process(engine.pid).children(recursive=True)
+        engine.stop(5)
+    psutil.wait_procs(inside, 5)
+    assert tree.measure()[1] >= before

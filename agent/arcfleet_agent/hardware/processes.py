@@ -14,9 +14,14 @@ _DESCRIPTOR_SEARCH_INTERVAL = 2.0
 
 class Status(NamedTuple):
     parent: int
-    # With that of the children that it has waited for.
-    cpu_seconds: float
+    own_seconds: float
+    # Of the children that it has waited for.
+    child_seconds: float
     rss: int
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.own_seconds + self.child_seconds
 
 
 def parse_status(stat: str) -> Status | None:
@@ -29,7 +34,8 @@ def parse_status(stat: str) -> Status | None:
     ]
     if len(numbers) < 6:
         return None
-    return Status(numbers[0], sum(numbers[1:5]) / TICKS_PER_SECOND, numbers[5] * PAGE_SIZE)
+    own, children = (sum(ticks) / TICKS_PER_SECOND for ticks in (numbers[1:3], numbers[3:5]))
+    return Status(numbers[0], own, children, numbers[5] * PAGE_SIZE)
 
 
 def _listing(folder: str) -> list[str]:
@@ -46,6 +52,8 @@ class Tree:
         self._roots: tuple[str, ...] = ()
         # Kept as first seen, so that a worker whose parent has died still counts.
         self._parents: dict[str, str] = {}
+        self._statuses: dict[str, Status] = {}
+        self._unreaped_seconds = 0.0
         self.engine: frozenset[str] = frozenset()
 
     def follow(self, pid: int) -> None:
@@ -66,7 +74,16 @@ class Tree:
         }
         self.engine = frozenset(engine)
         rss = sum(statuses[pid].rss for pid in engine & statuses.keys())
-        return rss or None, sum(status.cpu_seconds for status in statuses.values())
+        self._keep_time_of_the_dead(statuses)
+        return rss or None, self._unreaped_seconds + sum(s.cpu_seconds for s in statuses.values())
+
+    def _keep_time_of_the_dead(self, now: dict[str, Status]) -> None:
+        """A sandbox's time goes to no parent of ours when it ends, and would seem a stranger's."""
+        before, self._statuses = self._statuses, now
+        died = sum(before[pid].cpu_seconds for pid in before.keys() - now.keys())
+        both = before.keys() & now.keys()
+        reaped = sum(now[pid].child_seconds - before[pid].child_seconds for pid in both)
+        self._unreaped_seconds += max(0.0, died - reaped)
 
     def _with_descendants(self, pids: set[str]) -> set[str]:
         born = pids
