@@ -1,7 +1,6 @@
 """Buildbot 4.3.0 doing the same thing: one worker, SQLite, loopback, a build of one step."""
 
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from arcfleet_agent.engines.endpoint import free_port
 from tests.support.real import cache_dir
 from tests.support.waiting import until
 
@@ -44,7 +44,7 @@ def measure(repeats: int, pause: float) -> Peer:
     programs = _install()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         master, worker, stamp = (Path(scratch, name) for name in ("master", "worker", "stamp"))
-        pb, www = _free_port(), _free_port()
+        pb, www = free_port(), free_port()
         master.mkdir()
         (master / "master.cfg").write_text(_MASTER.format(stamp=stamp, pb=pb, www=www))
         _quietly(programs / "buildbot", "create-master", master)
@@ -85,11 +85,6 @@ def _start(stack: ExitStack, program: Path, folder: Path) -> psutil.Popen:
     stack.enter_context(process)
     stack.callback(process.terminate)
     return process
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _call(url: str, body: dict | None = None) -> dict | None:

@@ -51,7 +51,9 @@ def _seconds(action: Callable[[], object], repeats: int = _REPEATS) -> float:
 
 
 def _command_row(what: str, limit: float, *words: object) -> Row:
-    seconds = _seconds(lambda: subprocess.run(command_line(*words), capture_output=True), 15)
+    seconds = _seconds(
+        lambda: subprocess.run(command_line(*words), capture_output=True, check=True), 15
+    )
     return Row(what, f"under {limit} s", f"{seconds:.2f} s", seconds < limit)
 
 

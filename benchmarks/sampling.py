@@ -97,7 +97,7 @@ def _time_to_kill(folder: Path, simulated: machine.Machine, phase: float) -> flo
         Hold(simulated.cards[0].node).set(pinned=simulated.available()),
         time.monotonic(),
     )
-    killed.wait()
+    assert killed.wait(30)
     took = time.monotonic() - began
     engine.release()
     watch.finish(TrialResult())

@@ -8,7 +8,11 @@ from grafana.panels import TOKENS_A_SECOND, graph, listing, number
 _RIGS = '{rig=~"$rig"}'
 _NUMBERS = (
     number("Rigs online", "Rigs whose agent is connected.", f"sum(arcfleet_rig_up{_RIGS})"),
-    number("Rigs busy", "Rigs with a round in hand.", 'arcfleet_rigs{state="busy"}'),
+    number(
+        "Rigs busy",
+        "Rigs with a round in hand.",
+        'count(arcfleet_rig_state{rig=~"$rig",state="busy"}) or vector(0)',
+    ),
     number("Open jobs", "Queued and running.", "sum(arcfleet_jobs)"),
     number("Trials waiting", "The least that open jobs have yet to run.", "arcfleet_queue_trials"),
     number(

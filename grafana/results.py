@@ -74,9 +74,11 @@ def _with_verdict(series: str) -> str:
 def build() -> Dashboard:
     board = panels.board("results", "results", "The newest ended job of a name, across hardware.")
     of_the_job = '{job_name="$job_name"}'
+    # A job with one variant has speeds, but no verdict.
+    measured = '{__name__=~"arcfleet_result_(verdict|value_tokens_.+)",job_name="$job_name"}'
     for name, label, series, several in (
         ("job_name", "Job", "arcfleet_result_timestamp_seconds", False),
-        ("metric", "Metric", f"arcfleet_result_verdict{of_the_job}", False),
+        ("metric", "Metric", measured, False),
         ("hardware", "Hardware", f"arcfleet_result_check{of_the_job}", True),
     ):
         board.with_variable(panels.variable(name, label, series, several))

@@ -4,6 +4,9 @@ import signal
 import pytest
 from hypothesis import settings
 
+from arcfleet_agent.policy.rules import Policy
+from arcfleet_agent.sandbox.check import problem
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's `&` ignores Ctrl-C, and the commands under test would inherit that.
@@ -14,6 +17,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCFLEET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ARCFLEET_LOCK", str(tmp_path / "machine.lock"))
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    if reason := problem(Policy()):
+        pytest.skip(reason)
 
 
 @pytest.hookimpl(wrapper=True)

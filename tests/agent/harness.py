@@ -29,13 +29,6 @@ def spec(trial_id, variant="ok", model="tiny.gguf", **fields):
     return TrialSpec(id=trial_id, variant=variant, **defaults | fields)
 
 
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 class Agent:
     def __init__(self, scratch, controller):
         self.scratch = scratch

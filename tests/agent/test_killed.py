@@ -6,9 +6,10 @@ import pytest
 
 from arcfleet_agent import machine_lock
 from arcfleet_proto.v1.trial_pb2 import CheckPrompt, Config, Engine, Model, Probe, ServeProbe
-from tests.agent.harness import ANY_TIME, is_gone, spec
+from tests.agent.harness import ANY_TIME, spec
 from tests.support import real
 from tests.support.hub import Hub
+from tests.support.processes import all_gone, is_gone
 from tests.support.repository import CMAKE, Repository
 from tests.support.waiting import until
 
@@ -32,7 +33,7 @@ def kill_in(agent, controller, trial, phase, program):
     processes = agent.descendants()
     agent.stop(signal.SIGKILL)
     until(lambda: not machine_lock.is_held())
-    until(lambda: all(map(is_gone, processes)))
+    until(lambda: all_gone(processes))
     agent.start(scripted=False)
     controller.wait_until_asked()
 

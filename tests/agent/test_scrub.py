@@ -99,5 +99,6 @@ def test_no_surroundings_hide_a_private_word(before, private, after):
 
 
 @pytest.mark.parametrize("unit", ["eyJ-", "://", "sk-", "token=", "/home/", "?a", "-----BEGIN "])
+@pytest.mark.timeout(60)
 def test_repetitive_text_does_not_make_a_pattern_crawl(unit):
-    assert scrubber().text(unit * 20_000 + " ingrid").endswith(" [user]")
+    assert scrubber().text(unit * 300_000 + " ingrid").endswith(" [user]")

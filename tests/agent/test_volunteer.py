@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,7 @@ from arcfleet_proto.home import controller_dir
 from arcfleet_proto.local_controller import pages_address
 from tests.agent.harness import ANY_TIME
 from tests.support import real
+from tests.support.processes import running
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -31,15 +32,6 @@ args: {threads: 1, ctx-size: 1024}
 measure: [{serve: {max_tokens: 8, repeats: 1}}]
 rounds: 1
 """
-
-
-@contextmanager
-def running(command, **options):
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 def run(command, **options):

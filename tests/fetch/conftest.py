@@ -4,7 +4,6 @@ import pytest
 
 from arcfleet_agent.fetch.fetcher import Fetcher
 from arcfleet_agent.policy.rules import Policy
-from arcfleet_agent.sandbox.check import problem
 from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import TrialEnded
 from tests.support.hub import Hub
@@ -56,12 +55,6 @@ def says(installation, program="llama-server"):
 @pytest.fixture
 def rig(tmp_path):
     return Rig(tmp_path / "cache")
-
-
-@pytest.fixture(scope="session")
-def sandbox():
-    if reason := problem(Policy()):
-        pytest.skip(reason)
 
 
 @pytest.fixture

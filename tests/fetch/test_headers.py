@@ -97,7 +97,7 @@ def test_a_damaged_header_still_gives_facts(tmp_path_factory, at, noise, cut):
     data = path.read_bytes()
     path.write_bytes(data[:at] + noise + (b"" if cut else data[at + len(noise) :]))
     facts = facts_of(path)
-    assert facts.architecture or facts.size == path.stat().st_size or not cut
+    assert facts.architecture or facts.size == path.stat().st_size or (not cut and facts.size)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.v1.trial_pb2 import Engine
 from tests.fetch.conftest import ending, output_of, says
+from tests.support.processes import is_gone
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -32,13 +34,6 @@ def script(path, text):
 def own(rig, path, type="llama.cpp", **fields):
     rig.allow(engines={"mine": OwnEngine(type, path, **fields)})
     return rig.engine(Engine(local="mine"))
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 PRYING_ENGINE = """#!{python}
@@ -132,7 +127,7 @@ program.socket(), print(program.stdout.readline(), flush=True), sys.stdin.read()
         family = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
     assert len(family) >= 3
-    until(lambda: all(map(gone, family)))
+    until(lambda: all(map(is_gone, family)))
 
 
 def test_an_owners_build_finds_its_libraries_through_links(rig, owner_home):
@@ -142,6 +137,8 @@ def test_an_owners_build_finds_its_libraries_through_links(rig, owner_home):
         real.with_name("m.c"),
         "extern char *word; int puts(const char *); int main() { puts(word); }",
     )
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler: sudo apt install build-essential")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "libggml.so", "ggml.c"], cwd=lib, check=True)
     link = ["cc", "-o", real, "m.c", f"-L{lib}", "-lggml", f"-Wl,-rpath,{lib}"]
     subprocess.run(link, cwd=real.parent, check=True)

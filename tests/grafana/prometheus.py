@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -12,8 +11,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+from arcfleet_agent.engines.endpoint import free_port
+from tests.support.http import fetch
+from tests.support.processes import running
 from tests.support.real import program
-from tests.web.view import fetch
+from tests.support.waiting import until
 
 GRAFANA = Path(__file__).parents[2] / "grafana"
 _BUILT_IN = {"__range": "30m", "__rate_interval": "1m"}
@@ -38,25 +40,18 @@ def prometheus(controller, folder):
     config = config.replace("127.0.0.1:7480", target).replace("interval: 2s", "interval: 500ms")
     (folder / "prometheus.yml").write_text(config)
     shutil.copy(GRAFANA / "alerts.yml", folder)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     command = [program("prometheus", "prometheus"), "--config.file=prometheus.yml"]
     command += ["--storage.tsdb.path=data", f"--web.listen-address={address}", "--log.level=warn"]
-    with subprocess.Popen(command, cwd=folder) as process:
-        try:
-            yield Prometheus(f"http://{address}")
-        finally:
-            process.terminate()
+    with running(command, cwd=folder):
+        yield Prometheus(f"http://{address}")
 
 
 class Prometheus:
     def __init__(self, url):
         self._url = url
         self._began = time.time()
-        deadline = time.monotonic() + 180
-        while not self._has_scraped():
-            assert time.monotonic() < deadline, "Prometheus never scraped the controller"
-            time.sleep(0.2)
+        until(self._has_scraped, "the first scrape", 180)
 
     def _has_scraped(self):
         with suppress(OSError):

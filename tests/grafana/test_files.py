@@ -7,7 +7,8 @@ import yaml
 from grafana import build
 from tests.grafana.prometheus import GRAFANA, dashboards, promtool
 from tests.reports.samples import HOSTILE
-from tests.web.view import FakeView, fetch, result_row, served
+from tests.support.http import fetch
+from tests.web.view import FakeView, result_row, served
 
 
 def test_the_committed_dashboards_are_what_the_code_builds():

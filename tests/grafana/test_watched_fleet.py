@@ -7,8 +7,8 @@ import pytest
 from tests.grafana.prometheus import dashboards, prometheus, promtool
 from tests.simulation.driver import Conditions
 from tests.simulation.fleet import SimulatedFleet
+from tests.support.http import fetch
 from tests.web.browser import DESKTOP, PHONE, chromium, fits_the_screen, tab
-from tests.web.view import fetch
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

@@ -6,6 +6,7 @@ import pytest
 
 from arcfleet_controller.pinning import pinner
 from arcfleet_proto.errors import BadInput, Unreachable
+from tests.support.repository import github_at
 
 
 class Upstream:
@@ -39,9 +40,8 @@ class Upstream:
 
 
 def redirect(monkeypatch, address):
-    monkeypatch.setenv("GIT_CONFIG_COUNT", "1")
-    monkeypatch.setenv("GIT_CONFIG_KEY_0", f"url.{address}/.insteadOf")
-    monkeypatch.setenv("GIT_CONFIG_VALUE_0", "https://github.com/")
+    for name, value in github_at(address).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -94,4 +93,4 @@ def test_whatever_a_rig_sends_is_drawn_inside_the_plot(readings):
 def test_an_axis_has_a_few_marks_within_its_ends(low, factor):
     marks = charts.round_values(low, low * factor)
     assert 2 <= len(marks) <= 6
-    assert all(low <= mark <= low * factor or math.isclose(mark, low) for mark in marks[:-1])
+    assert all(low * (1 - 1e-9) <= mark <= low * factor * (1 + 1e-9) for mark in marks)

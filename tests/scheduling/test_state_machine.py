@@ -16,8 +16,6 @@ outcomes = st.sampled_from(["ok"] * 5 + ["crashed", "lost", "interrupted", "skip
 selectors = st.sampled_from(
     ["rigs: [{count: all}]", "rigs: [{count: 2}]", "rigs: [{name: alone}]", ""]
 )
-# With rounds of at most two seconds, and a weight between one and ten.
-LONGEST_WAIT_IN_ROUNDS = 25
 
 
 class Scheduling(RuleBasedStateMachine):
@@ -25,8 +23,9 @@ class Scheduling(RuleBasedStateMachine):
         super().__init__()
         self.world = World()
         self.jobs = {}
-        self.passed_over = Counter()
-        self.rounds_seen = set()
+        self.rounds_out = {}
+        # By rig and submitter: the weighted seconds of their last round, less the other's since.
+        self.lead = Counter()
         for name, machine in MACHINE_OF.items():
             self.world.add_rig(name, machine=machine)
 
@@ -66,6 +65,7 @@ class Scheduling(RuleBasedStateMachine):
     @rule()
     def restart(self):
         self.world.restart()
+        self.lead.clear()
 
     @precondition(lambda self: self.world.acknowledged)
     @rule(data=st.data())
@@ -80,29 +80,34 @@ class Scheduling(RuleBasedStateMachine):
         self.world.cancel(next(iter(self.world.fleet.jobs.open)))
 
     @invariant()
-    def no_round_goes_to_a_machine_that_is_known_to_be_busy(self):
-        # A rig that is silent past its lease is given up for dead; there its own lock decides.
-        for name, rig in self.world.fleet.rigs.items():
-            if rig.round and rig.round.id not in self.rounds_seen:
-                self.rounds_seen.add(rig.round.id)
-                mates = [m for m in MACHINE_OF if m != name and MACHINE_OF[m] == MACHINE_OF[name]]
-                assert not any(self.world.fleet.rigs[mate].working for mate in mates)
-                self.note_turn(rig)
+    def each_new_round_is_alone_on_its_machine_and_in_turn(self):
+        rigs = self.world.fleet.rigs
+        before, self.rounds_out = (
+            self.rounds_out,
+            {r.round.id: r.round for r in rigs.values() if r.round},
+        )
+        for ended in before.keys() - self.rounds_out.keys():
+            self.charge(before[ended])
+        for begun in self.rounds_out.keys() - before.keys():
+            name = self.rounds_out[begun].rig
+            # A rig that is silent past its lease is given up for dead; there its own lock decides.
+            mates = [m for m in MACHINE_OF if m != name and MACHINE_OF[m] == MACHINE_OF[name]]
+            assert not any(rigs[mate].working for mate in mates)
+            self.check_nobody_is_starved(rigs[name])
 
-    def note_turn(self, rig):
-        served = rig.round.seat.job.submitter
-        waiting = {
-            seat.job.submitter
-            for seat in self.world.fleet.queue(rig)
-            if seat.rig and seat.review and seat.review.next_round
-            if seat.job.exposure.admits(rig.name, seat.review.next_round)
-        }
-        self.passed_over[rig.name, served] = 0
-        self.passed_over.update((rig.name, other) for other in waiting - {served})
+    def charge(self, round):
+        job = round.seat.job
+        seconds = (self.world.now - round.started_at) / (10 if job.plan.priority else 1)
+        self.lead[round.rig, job.submitter] = max(seconds, 0.001)
+        self.lead[round.rig, "bob" if job.submitter == "ann" else "ann"] -= seconds
 
-    @invariant()
-    def no_submitter_is_starved(self):
-        assert max(self.passed_over.values(), default=0) <= LONGEST_WAIT_IN_ROUNDS
+    def check_nobody_is_starved(self, rig):
+        """Whoever is passed over has had more of the rig than the other has had since."""
+        for seat in self.world.fleet.queue(rig):
+            job, review = seat.job, seat.review or seat.job.opening
+            waits = review.next_round and job.exposure.admits(rig.name, review.next_round)
+            if waits and job.submitter != rig.round.seat.job.submitter:
+                assert self.lead[rig.name, job.submitter] > -1e-6
 
     def teardown(self):
         try:

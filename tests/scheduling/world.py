@@ -129,9 +129,9 @@ class World:
         for name in was_connected:
             self.connect(name)
 
-    def run(self, outcome=lambda rig, spec: "ok", limit=5000):
+    def run(self, outcome=lambda rig, spec: "ok"):
         """Lets the connected rigs work until none has anything left to do."""
-        for _ in range(limit):
+        for _ in range(5000):
             if not (busy := self.busy()):
                 self.pass_time(1)
                 if not (busy := self.busy()):

@@ -41,7 +41,6 @@ class Card:
     stuck: bool = False
     leaked: dict = field(default_factory=dict)
     # A recorded answer to the memory query, in hexadecimal.
-    reply: str = ""
     node: str = ""
 
 
@@ -130,9 +129,9 @@ class Machine:
     def wedge(self, address):
         self._change(address, wedged=True)
 
-    def stall(self, address, stuck=True):
+    def stall(self, address):
         """The memory query blocks, as it does while the driver waits for a hung card."""
-        self._change(address, stuck=stuck)
+        self._change(address, stuck=True)
 
     def leak(self, address, vram=0, pinned=0):
         """Memory that no process holds."""

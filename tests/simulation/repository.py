@@ -4,6 +4,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.repository import github_at
+
 _KERNEL = "ggml/src/ggml-sycl/mtp.cpp"
 _FIRST_BUILD = 10407
 _CMAKE = """\
@@ -74,12 +76,7 @@ class Repository:
 
     @property
     def env(self):
-        """Sends git here for llama.cpp, and nowhere for anything else on GitHub."""
-        return {
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": f"url.{self.path.parent.parent.as_uri()}/.insteadOf",
-            "GIT_CONFIG_VALUE_0": "https://github.com/",
-        }
+        return github_at(self.path.parent.parent.as_uri())
 
 
 def make_repository(folder):

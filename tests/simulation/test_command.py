@@ -6,19 +6,15 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.processes import all_gone
+
 pytestmark = pytest.mark.slow
-
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
 def test_it_says_how_to_reach_the_fleet_and_leaves_nothing_behind():
@@ -37,4 +33,4 @@ def test_it_says_how_to_reach_the_fleet_and_leaves_nothing_behind():
     assert "http://127.0.0.1:" in welcome
     assert {rig["name"] for rig in json.loads(rigs)} == {"sim-b390", "sim-b60", "sim-b70"}
     assert not Path(home).parent.exists()
-    assert not any(map(alive, psutil.wait_procs(started, 30)[1]))
+    assert all_gone(psutil.wait_procs(started, 30)[1])

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -13,6 +12,8 @@ from arcfleet_agent.engines.endpoint import free_port
 from tests.simulation.driver import Conditions
 from tests.simulation.repository import make_repository
 from tests.simulation.rigs import OWN_MODEL, Rig
+from tests.support.processes import running
+from tests.support.waiting import until
 
 CAPTURES = Path(__file__).parents[1] / "samples" / "trial"
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
@@ -44,14 +45,9 @@ def serving(*argv):
         request |= {"chat_template_kwargs": {"enable_thinking": False}}
         return ask("/v1/chat/completions", request)[1]
 
-    with subprocess.Popen([*argv, "--port", str(port)]) as server:
-        try:
-            while not ready():
-                assert server.poll() is None
-                time.sleep(0.02)
-            yield chat
-        finally:
-            server.terminate()
+    with running([*argv, "--port", str(port)]):
+        until(ready, "the stand-in")
+        yield chat
 
 
 def paths(value, above=""):

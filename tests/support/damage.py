@@ -41,6 +41,7 @@ DAMAGE = {
     "empty": lambda tensors: _scale(tensors, "output_norm", 0),
     "nan": _poison,
     "http500": lambda tensors: _scale(tensors, "output_norm", -1),
+    # These made tests/samples/analysis/damaged-replies.jsonl.
     "light-noise": lambda tensors: _scramble(tensors, "blk.", 0.04),
     "noisy-gate": lambda tensors: _scramble(tensors, "ffn_gate", 0.5),
     "noisy-keys": lambda tensors: _scramble(tensors, "attn_k", 1),

@@ -25,9 +25,9 @@ def rig_info(machine, *cards, ram=62.7 * GiB, engines=("mine",), **more):
     return RigInfo(machine=machine, ram=int(ram), gpus=gpus, offer=offer, simulated=True, **facts)
 
 
-def job_text(*lines, variants=("a", "b"), rounds=2, name="made-up"):
+def job_text(*lines, variants=("a", "b"), rounds=2):
     listed = ", ".join(f"{each}: {{args: {{seed: {at}}}}}" for at, each in enumerate(variants))
-    start = [f"name: {name}", "engine: {local: mine}", "model: local:m.gguf"]
+    start = ["name: made-up", "engine: {local: mine}", "model: local:m.gguf"]
     return "\n".join([*start, f"variants: {{{listed}}}", f"rounds: {rounds}", *lines]) + "\n"
 
 

@@ -40,17 +40,22 @@ int main(void) {{ printf("{greeting} %s\\n", word); return 0; }}
 """
 
 
+def github_at(address):
+    """The environment that sends git there for everything on GitHub."""
+    return {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{address}/.insteadOf",
+        "GIT_CONFIG_VALUE_0": "https://github.com/",
+    }
+
+
 class Repository:
     """Stands in for GitHub wherever `env` is set: nothing else there can be reached."""
 
     def __init__(self, folder):
         self.path = folder / NAME
         self.path.mkdir(parents=True)
-        self.env = {
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": f"url.{folder.as_uri()}/.insteadOf",
-            "GIT_CONFIG_VALUE_0": "https://github.com/",
-        }
+        self.env = github_at(folder.as_uri())
         self.git("init", "--initial-branch", "master")
         self.git("config", "uploadpack.allowAnySHA1InWant", "true")
         files = {"CMakeLists.txt": CMAKE, "ggml.c": library("one"), "main.c": main("hello")}

@@ -85,10 +85,10 @@ class ScriptedController(agent_pb2_grpc.FleetServicer):
     def state(self):
         return next(reversed(self.received("state")), None)
 
-    def result(self, trial_id, patience=60):
+    def result(self, trial_id):
         return until(
             lambda: [each for each in self.received("result") if each.trial_id == trial_id],
-            seconds=patience,
+            seconds=60,
         )[0]
 
     def wait_until_asked(self):
@@ -108,8 +108,8 @@ class ScriptedController(agent_pb2_grpc.FleetServicer):
 
         return until(refusing)
 
-    def dispatch(self, *specs, round_id=None):
-        round_id = round_id or f"round-{next(self._rounds)}"
+    def dispatch(self, *specs):
+        round_id = f"round-{next(self._rounds)}"
         self._spent_ticket = self.wait_until_asked().ticket
         self.send(round=Round(id=round_id, ticket=self._spent_ticket, trials=specs))
         return round_id

@@ -17,17 +17,18 @@ from arcfleet_proto.v1.agent_pb2_grpc import FleetStub
 from arcfleet_proto.v1.rig_pb2 import Sample
 from tests.support.made_up import GiB, result_of, rig_info
 
-# As the real agent redials.
+# As the real agent sends telemetry and redials.
+_SAMPLE_INTERVAL = 1.35
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 
 
 class SimulatedAgent:
     """Its first round of a job takes no time, so that new variants spread over a fleet quickly."""
 
-    def __init__(self, credentials, trial_seconds=0.0, sample_every=1.35):
+    def __init__(self, credentials, trial_seconds=0.0):
         self.credentials = credentials
         self.info = rig_info(credentials.name, "B60")
-        self.trial_seconds, self.sample_every = trial_seconds, sample_every
+        self.trial_seconds = trial_seconds
         self.spool, self.acknowledged = {}, []
         # When it last had an answer on a new stream, and (asked, given) for each round.
         self.connected_at, self.waits = None, []
@@ -110,7 +111,7 @@ class SimulatedAgent:
         for spec in self._round.trials:
             began, seconds = time.monotonic(), length * random.uniform(0.5, 1.5)
             while (left := began + seconds - time.monotonic()) > 0:
-                await asyncio.sleep(min(left, self.sample_every))
+                await asyncio.sleep(min(left, _SAMPLE_INTERVAL))
                 sample.time = time.monotonic() - began
                 self.send(telemetry=Telemetry(trial_id=spec.id, sample=sample))
             self.spool[spec.id] = result_of(spec, rig=self.info)

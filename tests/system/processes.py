@@ -19,12 +19,3 @@ def actor(controller_pid, name):
         return None
 
     return until(find, name)
-
-
-def alive(processes):
-    living = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                living.append(process)
-    return living

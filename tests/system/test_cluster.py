@@ -13,10 +13,11 @@ from arcfleet.local import LocalFleet
 from tests.support.commands import arcfleet
 from tests.support.made_up import job_text
 from tests.support.postgres import postgres
+from tests.support.processes import is_gone
 from tests.support.swarm import Swarm
 from tests.support.waiting import until
 from tests.system.namespace import run_with_only_loopback
-from tests.system.processes import TRAPS, actor, alive
+from tests.system.processes import TRAPS, actor
 
 HEAD = "127.0.0.1:6379"
 
@@ -58,7 +59,7 @@ def run_on_two_nodes(folder, database, scratch):
         assert held in [process.pid for process in family]
         arcfleet("backup", folder / "backup", "--database", database, home=fleet.home)
         for process in family:
-            if alive([process]):
+            if not is_gone(process):
                 process.kill()
         assert fleet.client.wait(job, 300).outcomes == {"ok": 24}
         assert len(fleet.client.report(job)["comparisons"]) == 3

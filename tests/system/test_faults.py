@@ -5,7 +5,6 @@ import random
 import resource
 import signal
 import time
-import urllib.request
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,9 +18,11 @@ from arcfleet.local import LocalFleet
 from arcfleet_proto.connection import enrol
 from arcfleet_proto.invites import Invite
 from tests.simulation.rigs import Rig, cpu_rig
+from tests.support.http import fetch
+from tests.support.processes import all_gone
 from tests.support.waiting import until
 from tests.system.link import Link
-from tests.system.processes import TRAPS, actor, alive
+from tests.system.processes import TRAPS, actor
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 LEASE = 8
@@ -64,8 +65,7 @@ class Scene:
         return dict(self.fleet.client.status(job).outcomes)
 
     def metric(self, name):
-        with urllib.request.urlopen(f"{self.fleet.http}/metrics") as page:
-            lines = page.read().decode().splitlines()
+        lines = fetch(f"{self.fleet.http}/metrics").text.splitlines()
         return next(float(line.split()[-1]) for line in lines if line.startswith(name))
 
     def assert_whole(self, job, rounds):
@@ -105,6 +105,7 @@ def scene(shared):
 
 
 def test_the_scheduler_dies_before_and_after_each_kind_of_commit(scene):
+    earlier = [each.id for each in scene.fleet.client.jobs()]
     (scene.traps / "commits").touch()
     job = scene.submit(rounds=1)
 
@@ -115,7 +116,7 @@ def test_the_scheduler_dies_before_and_after_each_kind_of_commit(scene):
     scene.assert_whole(job, rounds=1)
     kinds = ("INSERT INTO jobs", "INSERT INTO trials", "UPDATE trials", "UPDATE seats")
     assert all(any(kind in seen and n == 2 for seen, n in deaths().items()) for kind in kinds)
-    assert [each.id for each in scene.fleet.client.jobs()] == [job]
+    assert [each.id for each in scene.fleet.client.jobs()] == [job, *earlier]
 
 
 def test_the_actors_and_the_controller_die_at_random_moments(scene):
@@ -131,7 +132,7 @@ def test_the_actors_and_the_controller_die_at_random_moments(scene):
             family = psutil.Process(fleet.controller.pid).children(recursive=True)
             fleet.controller.kill()
             fleet.controller.wait()
-            until(lambda family=family: not alive(family), "Ray to die with the controller")
+            until(lambda family=family: all_gone(family), "Ray to die with the controller")
             fleet.start_controller()
         until(lambda: scene.rig_state() in ("busy", "idle"), "the rig to come back")
     scene.assert_whole(job, rounds=10)
@@ -178,7 +179,7 @@ def test_a_trial_whose_agent_is_killed_runs_again_with_a_fresh_partner(scene):
     family = psutil.Process(agent.pid).children(recursive=True)
     agent.kill()
     agent.wait()
-    until(lambda: not alive(family), "the engine to die with its agent")
+    until(lambda: all_gone(family), "the engine to die with its agent")
     scene.rig.conditions.speedup = 1000
     scene.start_agent()
     assert scene.fleet.client.wait(job, 200).outcomes == {"ok": 3, "lost": 1}
@@ -199,7 +200,10 @@ def test_a_store_that_cannot_be_written_refuses_work_loses_nothing_and_recovers(
         with pytest.raises(ArcfleetError, match="the store failed"):
             scene.fleet.client.submit_text(JOB % 1)
         spool = scene.fleet.rig_home(scene.rig.name) / "agent" / "spool"
-        until(lambda: scene.started() == 2 and any(spool.iterdir()), "results to wait in the spool")
+        until(
+            lambda: scene.started() == 2 and any(spool.glob("*.result")),
+            "results to wait in the spool",
+        )
         until(lambda: scene.metric("arcfleet_store_failures_total") >= 2)
     finally:
         scheduler.rlimit(resource.RLIMIT_FSIZE, limits)

@@ -2,9 +2,7 @@
 
 import os
 import signal
-import subprocess
-import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 
 import psutil
@@ -12,9 +10,10 @@ import pytest
 
 from arcfleet_proto import local_controller
 from tests.support.commands import arcfleet, arcfleet_json, command_line
+from tests.support.http import fetch
+from tests.support.processes import all_gone, running
 from tests.support.real import cache_dir, llama_bin, model_file
 from tests.support.waiting import until
-from tests.system.processes import alive
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 JOB = """
@@ -31,14 +30,9 @@ rounds: 1
 """
 
 
-@contextmanager
-def running(*words, home):
+def started(*words, home):
     env = os.environ | {"ARCFLEET_HOME": str(home), "ARCFLEET_CACHE": str(cache_dir())}
-    with subprocess.Popen(command_line(*words), env=env, start_new_session=True) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    return running(command_line(*words), env=env, start_new_session=True)
 
 
 @pytest.fixture
@@ -56,12 +50,12 @@ def test_a_job_goes_from_a_submitter_over_two_rigs_to_a_report(tmp_path, policy)
     operator, submitter, job = tmp_path / "operator", tmp_path / "submitter", tmp_path / "job.yaml"
     with ExitStack() as stack:
         addresses = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
-        controller = stack.enter_context(running("serve", *addresses, home=operator))
+        controller = stack.enter_context(started("serve", *addresses, home=operator))
         pages = until(lambda: local_controller.pages_address(operator / "controller"), seconds=240)
         for name in ("one", "two"):
             invite = arcfleet("invite", "--name", name, home=operator).stdout.split()[-1]
             arcfleet("agent", "join", invite, home=tmp_path / name)
-            stack.enter_context(running("agent", "run", "--policy", policy, home=tmp_path / name))
+            stack.enter_context(started("agent", "run", "--policy", policy, home=tmp_path / name))
         used = arcfleet("agent", "join", invite, home=tmp_path / "three", status=3)
         assert "already been used" in used.stderr
         invite = arcfleet("invite", "--role", "submitter", home=operator).stdout.split()[-1]
@@ -83,20 +77,19 @@ def test_a_job_goes_from_a_submitter_over_two_rigs_to_a_report(tmp_path, policy)
         assert "b9222" in arcfleet("report", job_id, "--repro", home=submitter).stdout
         assert ask("diff", "one", "two")["kind"] == "rigs"
 
+        job.write_text(JOB.replace("rounds: 1", "rounds: 50").replace("24", "256"))
         again = ask("submit", job)["job"]["id"]
         live = ("arcfleet_rig_decode_tokens_per_second{", "arcfleet_rig_memory_available_bytes{")
-        until(lambda: all(name in metrics(pages) for name in live), "live memory and throughput")
+        until(
+            lambda: all(name in fetch(f"{pages}/metrics").text for name in live),
+            "live memory and throughput",
+        )
         assert ask("cancel", again)["job"]["state"] == "cancelled"
         # A parent that dies signals once for each of its threads.
         for _ in range(200):
             controller.terminate()
         assert controller.wait(60) == 0
         assert "cannot reach the controller" in arcfleet("jobs", home=submitter, status=3).stderr
-
-
-def metrics(pages):
-    with urllib.request.urlopen(f"{pages}/metrics") as page:
-        return page.read().decode()
 
 
 def check_report(report):
@@ -118,7 +111,7 @@ def check_report(report):
 
 def test_ctrl_c_leaves_no_process_behind(tmp_path, policy):
     (tmp_path / "job.yaml").write_text(JOB.replace("rigs: [{name: one}, {name: two}]", ""))
-    with running("run", tmp_path / "job.yaml", "--policy", policy, home=tmp_path / "home") as run:
+    with started("run", tmp_path / "job.yaml", "--policy", policy, home=tmp_path / "home") as run:
 
         def family_with_an_engine():
             family = psutil.Process(run.pid).children(recursive=True)
@@ -128,4 +121,4 @@ def test_ctrl_c_leaves_no_process_behind(tmp_path, policy):
         family = until(family_with_an_engine, "the engine", 300)
         os.killpg(run.pid, signal.SIGINT)
         assert run.wait(120) == 130
-    until(lambda: not alive(family), "every process to end", 20)
+    until(lambda: all_gone(family), "every process to end", 20)

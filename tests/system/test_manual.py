@@ -69,4 +69,4 @@ def test_the_manuals_commands_work(tmp_path, monkeypatch):
             if page == "first-job":
                 program = [sys.executable, "-c", *examples(f"{page}.md", "python")]
                 assert "decode_tps@1" in subprocess.check_output(program, text=True)
-    assert "flash" in (tmp_path / "flash.html").read_text() + (tmp_path / "flash.md").read_text()
+    assert all("flash" in (tmp_path / f"flash.{end}").read_text() for end in ("html", "md"))

@@ -6,7 +6,6 @@ They listen on every address, so this runs where there is no address but loopbac
 import os
 import shutil
 import socket
-import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from tests.simulation.fleet import SPED_UP, simulated_sources
 from tests.simulation.rigs import Rig
 from tests.support.commands import arcfleet, command_line
 from tests.support.manual import ROOT, commands
+from tests.support.processes import running
 from tests.support.waiting import until
 from tests.system.namespace import run_with_only_loopback
 
@@ -30,12 +30,9 @@ def test_the_readmes_commands_work(tmp_path):
 
 
 @contextmanager
-def running(words, env=None):
-    with subprocess.Popen(command_line(*words), env=os.environ | (env or {})) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
+def in_the_background(words, env=None):
+    with running(command_line(*words), env=os.environ | (env or {})) as process:
+        yield
     assert process.returncode == 0
 
 
@@ -51,18 +48,18 @@ def follow_the_readme(folder, stack):
         rigs[kind] = rig.env | {"ARCFLEET_HOME": str(home)}
 
     assert "ncmoe=99" in arcfleet(*run, env=rigs["b390"]).stdout
-    stack.enter_context(running(serve))
+    stack.enter_context(in_the_background(serve))
     until(lambda: pages_address(controller_dir()), "the controller", 240)
     for env in rigs.values():
         word = arcfleet(*invite).stdout.split()[-1]
         arcfleet(*(word if each == "INVITE" else each for each in join), env=env)
-        stack.enter_context(running(agent, env))
+        stack.enter_context(in_the_background(agent, env))
     assert "6 trials on 3 rigs" in arcfleet(*submit).stdout
 
 
 def serve_as_an_operator():
     serve, invite, *_ = commands("operating.md")
-    with running(serve):
+    with in_the_background(serve):
         until(lambda: pages_address(controller_dir()), "the controller", 240)
         assert Invite.parse(arcfleet(*invite).stdout.split()[-1]).address == serve[-1]
 

@@ -22,7 +22,7 @@ def end():
     say(SCRIPT.get("last_words", ""))
     if "signal" in SCRIPT:
         os.kill(os.getpid(), SCRIPT["signal"])
-    os._exit(SCRIPT.get("status", 0))
+    os._exit(0)
 
 
 def flood():
@@ -73,7 +73,7 @@ def main():
         end()
     port = os.environ.get("PUBLISHED_PORT") or sys.argv[sys.argv.index("--port") + 1]
     server = PacedServer(SCRIPT.get("pace", 3000), fault=fault, port=int(port), key=key)
-    server.pages |= {"/health": "", "/props": json.dumps({"total_slots": SCRIPT.get("slots", 4)})}
+    server.pages |= {"/health": "", "/props": json.dumps({"total_slots": 4})}
     return server.serve_forever()
 
 

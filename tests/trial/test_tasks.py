@@ -105,7 +105,7 @@ def test_any_result_file_gives_a_task(value):
 
 
 @pytest.mark.slow
-def test_harbor_reaches_a_sandboxed_server_through_the_bridge(rig):
+def test_harbor_reaches_a_sandboxed_server_through_the_bridge(rig, sandbox):
     results = {"a-passes": RAN, "b-never-builds": RAN | {"agent_execution": None}, "c-breaks": None}
     for name, saved in results.items():
         (rig.folder / "suite" / name).mkdir(parents=True)

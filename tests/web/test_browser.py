@@ -6,8 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from tests.reports.samples import HOSTILE, sample_report
+from tests.support.http import fetch
 from tests.web.browser import PHONE, chromium, fits_the_screen, tab
-from tests.web.view import FakeView, fetch, served
+from tests.web.view import FakeView, served
 
 pytestmark = pytest.mark.slow
 

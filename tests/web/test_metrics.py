@@ -5,7 +5,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.reports.samples import GIB, HOSTILE
-from tests.web.view import CARD, FakeView, busy_rig, fetch, result_row, served
+from tests.support.http import fetch
+from tests.web.view import CARD, FakeView, busy_rig, result_row, served
 
 
 def scrape(address):

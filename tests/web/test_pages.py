@@ -5,8 +5,10 @@ import pytest
 
 from arcfleet_controller.web.results import comparable
 from arcfleet_proto.errors import Unreachable
+from arcfleet_proto.v1.control_pb2 import JobStatus, Placement
 from tests.reports.samples import GIB, METRIC
-from tests.web.view import busy_rig, fetch, result_row
+from tests.support.http import fetch
+from tests.web.view import busy_rig, result_row
 
 PAGES = ("/", "/rigs/rig-0", "/jobs", "/jobs/j1", "/results")
 
@@ -59,7 +61,8 @@ def test_each_report_has_an_address(view, address):
     assert view.documents == ["html", "markdown", "text", "json", "csv", "junit", "repro"]
 
 
-def test_a_name_leads_to_its_newest_job(address):
+def test_a_name_leads_to_its_newest_job(view, address):
+    view.older.append(JobStatus(id="j0", name="mtp-or-not"))
     assert fetch(f"{address}/latest?name=mtp-or-not").url == f"{address}/jobs/j1"
 
 
@@ -112,3 +115,12 @@ def test_only_like_is_compared_with_like_and_the_best_is_first():
         ["real"],
     ]
     assert [row.rig for row in by_time.rows] == ["early", "late"]
+
+
+def test_a_large_job_shows_its_working_rigs_and_counts_the_rest(view, address):
+    view.status.rigs[0].state = "running"
+    view.status.rigs.extend(Placement(rig=f"a-{n}", state="finished") for n in range(20))
+    progress = (
+        fetch(f"{address}/jobs/j1").text.partition('id="progress"')[2].partition('id="report"')[0]
+    )
+    assert "rig-0" in progress and "Not shown: 12 rigs" in progress

@@ -5,8 +5,6 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Thread
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
 
 from aiohttp import web
 
@@ -62,7 +60,7 @@ class FakeView:
         self.rows = [result_row(taint)]
         self.report = sample_report(taint=taint)
         self.log = f"{taint}model loaded\n"
-        self.documents = []
+        self.documents, self.older = [], []
         self.status = JobStatus(
             id="j1",
             name=f"{taint}mtp-or-not",
@@ -86,7 +84,7 @@ class FakeView:
         return self.rows
 
     async def jobs(self, limit):
-        return [self.status]
+        return [self.status, *self.older]
 
     async def job(self, job_id):
         if job_id != self.status.id:
@@ -135,14 +133,3 @@ def served(view):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
-
-
-def fetch(url, method="GET"):
-    """The reply, whatever its status, with its body as `text`."""
-    try:
-        reply = build_opener(ProxyHandler({})).open(Request(url, method=method), timeout=120)
-    except HTTPError as error:
-        reply = error
-    with reply:
-        reply.text = reply.read().decode()
-    return reply

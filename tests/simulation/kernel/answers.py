@@ -71,7 +71,7 @@ class Kernel:
         if (command == _XE_QUERY) != (card["driver"] == "xe"):
             raise OSError(errno.EINVAL, "Invalid argument")
         answer = _answer_xe if command == _XE_QUERY else _answer_i915
-        answer(arguments[0], bytes.fromhex(card["reply"]) or self._regions(card))
+        answer(arguments[0], self._regions(card))
         return 0
 
     def available(self):
