@@ -153,7 +153,9 @@ def test_the_report_gives_the_verdicts_that_the_rounds_stopped_on():
 def test_a_running_job_gives_no_verdict_before_its_planned_look():
     plan = make_plan("base", "fast", rounds=5)
     trials = run_rig(plan, steady)[:6]
-    [comparison] = report_of(plan, trials, "running").comparisons
+    report = report_of(plan, trials, "running")
+    [comparison] = report.comparisons
+    assert report.answer[0].startswith("There is no verdict yet on fast against base in decode_tps")
     assert (comparison.verdict, comparison.ratio) == ("inconclusive", pytest.approx(2))
 
 

@@ -32,13 +32,14 @@ def answer(plan: JobPlan, report: Report) -> list[str]:
         return [f"No trial has ended{f': {report.job.reason}' if report.job.reason else ''}."]
     if report.bisections:
         return _capped([bisection.summary for bisection in report.bisections], "rigs")
+    running = report.job.state == "running"
     sentences = [
         *_capped(list(_findings(report)), "findings"),
         *_capped([split.summary for split in report.splits if split.passing], "splits"),
         *_clean_beside_garbage(report),
         *_capped(list(rulings.differences(report.comparisons)), "differences"),
         *_capped(list(rulings.likenesses(report.comparisons, plan.margin)), "equivalents"),
-        *_capped(list(rulings.open_questions(report.comparisons)), "open comparisons"),
+        *_capped(list(rulings.open_questions(report.comparisons, running)), "open comparisons"),
         *_capped([disagreement.summary for disagreement in report.disagreements], "disagreements"),
         *_capped(list(_warnings(plan, report)), "warnings"),
         *_capped(list(_never_measured(report)), "variants without a measurement"),

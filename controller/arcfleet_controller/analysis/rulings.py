@@ -31,10 +31,14 @@ def likenesses(comparisons: list[Comparison], margin: float) -> Iterator[str]:
         )
 
 
-def open_questions(comparisons: list[Comparison]) -> Iterator[str]:
+def open_questions(comparisons: list[Comparison], running: bool) -> Iterator[str]:
     for variants, group in _alike_variants(c for c in comparisons if c.verdict == INCONCLUSIVE):
         first = group[0]
-        if len(variants) > 1 or len({c.metric for c in group}) > 1:
+        several = len(variants) > 1 or len({c.metric for c in group}) > 1
+        if running:
+            against = f"{first.baseline} in {_scope(group) if several else _figures(group)}"
+            yield f"There is no verdict yet on {listed(variants, 10)} against {against}."
+        elif several:
             yield (
                 f"{listed(variants, 10)} could not be told from {first.baseline} in "
                 f"{_scope(group)}, nor shown to be the same."
