@@ -1,4 +1,4 @@
-"""Prints the rows of docs/figures.md. Run it on a quiet machine; it takes about 15 minutes."""
+"""Prints the rows of docs/figures.md. Run it on a quiet machine; it takes about 20 minutes."""
 
 import importlib
 import sys
