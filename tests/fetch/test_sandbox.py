@@ -16,7 +16,7 @@ from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.v1.trial_pb2 import Engine
 from tests.fetch.conftest import ending, output_of, says
-from tests.support.processes import is_gone
+from tests.support.processes import all_gone
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -127,7 +127,7 @@ program.socket(), print(program.stdout.readline(), flush=True), sys.stdin.read()
         family = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
     assert len(family) >= 3
-    until(lambda: all(map(is_gone, family)))
+    until(lambda: all_gone(family))
 
 
 def test_an_owners_build_finds_its_libraries_through_links(rig, owner_home):

@@ -165,10 +165,8 @@ def _needs_card(config: Config) -> bool:
 
 
 def _use(config: Config) -> _Use:
-    engine, models = (
-        config.engine,
-        tuple(filter(None, [config.model.repo, config.draft_model.repo])),
-    )
+    engine = config.engine
+    models = tuple(filter(None, [config.model.repo, config.draft_model.repo]))
     pulls, image = bool(engine.pull_requests), bool(engine.image)
     return _Use(engine.local, engine.git, engine.backend, pulls, image, models)
 
