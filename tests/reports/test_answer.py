@@ -227,6 +227,30 @@ def test_a_cancelled_job_tells_what_it_saw_and_one_in_which_nothing_ran_says_tha
     assert shown(plan, trials, job=replace(DONE, state="failed")).count("too large") == 1
 
 
+@pytest.mark.parametrize(
+    ("speeds", "doubt"), [((98, 102, 100), "too close to call"), ((9, 60, 86), "too noisy to tell")]
+)
+def test_a_wide_interval_is_not_called_close(speeds, doubt):
+    plan = make_plan("old", "new", rounds=3)
+    report = run_job(plan, lambda _, name, n: ok(speeds[n - 1] if name == "new" else 100))
+    assert report.answer[0].startswith(f"On rig it is {doubt}: new generates")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "words"), [("ok", "passed the output check"), ("crashed", "crashed")]
+)
+def test_a_control_on_the_cpu_is_not_said_to_have_run_on_the_card(outcome, words):
+    plan = make_plan("cpu", "gpu")
+    plan.variants[0].timed = False
+    plan.variants[0].configs[0].engine.backend = "cpu"
+
+    def play(_rig, name, _round):
+        own = {"outcome": outcome, "rig": B70} if name == "cpu" else ON_B70
+        return ok(replies=recorded("control"), **own)
+
+    assert f"cpu {words} on the CPU of rig" in " ".join(run_job(plan, play).answer)
+
+
 def test_a_task_that_never_ran_is_told_with_its_cause():
     tasks = [{"name": name, "status": "passed", "agent_time": 9} for name in "abcd"]
     tasks.append({"name": "e", "status": "not_run", "detail": "Docker build failed"})

@@ -190,7 +190,7 @@ def _details(say: Speaker, group: Sequence[Recommendation]) -> Iterator[str]:
         "Memory": [listed(each.memory) for each in group],
         "Quality": ["; ".join(each.quality) for each in group],
         "Tied with it": [listed(each.ties, 10) for each in group],
-        "Too close to call": [listed(each.too_close, 10) for each in group],
+        "Too close or too noisy to rank": [listed(each.too_close, 10) for each in group],
     }
     for topic, texts in topics.items():
         for same in grouped(zip(texts, group, strict=True), lambda pair: pair[0]):

@@ -85,14 +85,14 @@ def _clean_beside_garbage(say: Speaker) -> Iterator[str]:
     """An untimed variant is there to answer just this."""
     clean = (r for r in say.report.results if not r.timed and r.check == CheckState.PASSED)
     by_variant = grouped(clean, lambda result: result.variant)
-    for same in grouped(by_variant, lambda results: tuple(result.rig for result in results)):
+    for same in grouped(by_variant, say.ran_on):
         variants = listed(results[0].variant for results in same)
-        yield f"{variants} passed the output check on {say.where(r.rig for r in same[0])}."
+        yield f"{variants} passed the output check on {say.ran_on(same[0])}."
 
 
 def _warnings(plan: JobPlan, say: Speaker) -> Iterator[str]:
     for result in say.report.results:
-        who = f"On {say.where([result.rig])}, {result.variant}"
+        who = f"On {say.ran_on([result])}, {result.variant}"
         if missed := [
             f"{noun(name)} ({show(measured.median, measured.unit)}, not "
             f"{show(expected.low, measured.unit)} to {show(expected.high, measured.unit)})"

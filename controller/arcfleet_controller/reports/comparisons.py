@@ -24,6 +24,7 @@ _NOTES = {
     Reason.NOISY: "the {scale} varies by {noise} between rounds; {rounds} rounds would settle it",
     Reason.NEGLIGIBLE: "negligible: within the margin of {margin}",
 }
+_CLOSE = 0.1
 _BLOCKS = (Reason.NEVER_RAN, Reason.EQUAL_RUNS, Reason.NO_VALUE, Reason.NO_PAIR)
 
 
@@ -108,7 +109,8 @@ def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
         elif first.basis.reason == Reason.ONE_PAIR:
             sentence = f"On {where}, {seen}, but one pair of trials is too few for a verdict."
         else:
-            sentence = f"On {where} it is too close to call: {seen}, but {first.note}."
+            doubt = "too close to call" if all(map(_is_close, group)) else "too noisy to tell"
+            sentence = f"On {where} it is {doubt}: {seen}, but {first.note}."
         sentences[sentence] = [c for c in group if state != JobState.DONE or c.note == first.note]
     # A failure is told by itself.
     blocked = (
@@ -122,6 +124,14 @@ def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
         start = f"On {_rigs(say, group)}, {names} cannot{yet} be compared with {first.baseline}"
         sentences[f"{start}: {first.note}."] = group
     return sentences
+
+
+def _is_close(c: Comparison) -> bool:
+    """A wide interval leaves room for a large change, wherever its middle is."""
+    ends, same = (
+        ((c.difference.low, c.difference.high), 0) if c.difference else ((c.low, c.high), 1)
+    )
+    return all(end is not None and abs(end - same) <= _CLOSE for end in ends)
 
 
 def _rigs(say: Speaker, group: list[Comparison]) -> str:

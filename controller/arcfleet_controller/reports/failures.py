@@ -43,7 +43,7 @@ def breaks(say: Speaker) -> Iterator[str]:
 
     def likeness(group: list[_Case]) -> object:
         always = all(rate.count == rate.of for _, rate in group)
-        rigs = tuple(result.rig for result, _ in group)
+        rigs = tuple((result.rig, result.hardware) for result, _ in group)
         return group[0][1].outcome, state(group[0]), rigs, always or group[0][0].variant
 
     by_variant = grouped(cases, lambda case: (case[0].variant, case[1].outcome, state(case)))
@@ -55,7 +55,7 @@ def breaks(say: Speaker) -> Iterator[str]:
 def _break(say: Speaker, cases: Sequence[_Case], state: RepairState | None) -> str:
     outcome, results = cases[0][1].outcome, [result for result, _ in cases]
     variants = list(dict.fromkeys(result.variant for result in results))
-    where = say.where(result.rig for result in results)
+    where = say.ran_on(results)
     sentence = f"{listed(variants)} {DID[outcome]} on {where}"
     if state:
         are, they = ("are", "they") if variants[1:] else ("is", "it")
@@ -113,10 +113,10 @@ def never_failed(say: Speaker) -> Iterator[str]:
     """A job that times nothing is there to answer just this."""
     sound = (r for r in say.report.results if Outcome.OK in r.outcomes and not r.rates)
     soaked = (result for result in sound if result.timed and not (result.quality or result.ops))
-    for group in grouped(soaked, lambda r: (r.rig, r.outcomes[Outcome.OK])):
+    for group in grouped(soaked, lambda r: (r.rig, r.hardware, r.outcomes[Outcome.OK])):
         trials, who = group[0].outcomes[Outcome.OK], listed((r.variant for r in group), 8)
         yield (
             f"{who} failed in none of {counted(trials, 'trial')}{' each' if group[1:] else ''} on "
-            f"{say.where([group[0].rig])}, which puts the rate of failure under "
+            f"{say.ran_on(group[:1])}, which puts the rate of failure under "
             f"{percent(wilson(0, trials)[1])}."
         )

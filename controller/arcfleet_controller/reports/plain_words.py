@@ -76,6 +76,7 @@ class Speaker:
 
     def __init__(self, report: Report) -> None:
         self.report = report
+        self._rigs = {rig.name: rig for rig in report.rigs}
         self.results: dict[tuple[str, str], VariantResult] = {
             (result.rig, result.variant): result for result in report.results
         }
@@ -92,6 +93,20 @@ class Speaker:
 
     def where(self, rigs: Iterable[str]) -> str:
         return listed(self._places.get(rig) or rig for rig in dict.fromkeys(rigs))
+
+    def ran_on(self, results: Iterable[VariantResult]) -> str:
+        """A variant that left some of its rig's cards unused is not said to have run on them."""
+        parts = []
+        for same in grouped(results, self._own_hardware):
+            rigs, own = [result.rig for result in same], self._own_hardware(same[0])
+            parts.append(f"{own} of {listed(dict.fromkeys(rigs))}" if own else self.where(rigs))
+        return listed(parts)
+
+    def _own_hardware(self, result: VariantResult) -> str:
+        rig = self._rigs[result.rig]
+        if result.hardware in ("", rig.hardware):
+            return ""
+        return "the CPU" if rig.facts.get("cpu", "CPU") in result.hardware else result.hardware
 
     def on(self, rig: str, among: int) -> str:
         """Places a figure, if its sentence is about more than one rig."""
