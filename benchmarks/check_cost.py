@@ -12,7 +12,7 @@ from pathlib import Path
 
 from arcfleet.local import LocalFleet
 from arcfleet_controller.store.database import Database, sqlite_url
-from arcfleet_controller.store.queries import stored_job
+from arcfleet_controller.store.job_queries import stored_job
 from arcfleet_proto.shipped import shipped
 from arcfleet_proto.states import Stage
 from benchmarks.rows import Row, print_rows

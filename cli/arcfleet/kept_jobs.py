@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from arcfleet_controller.reports.formats import render
-from arcfleet_controller.store import history, queries
+from arcfleet_controller.store import history, job_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.store.stored import StoredJob
 from arcfleet_proto import local_controller
@@ -71,7 +71,7 @@ class KeptJobs:
 
     def policies(self, job_id: str) -> dict[str, Any]:
         with self._database.reading() as connection:
-            return dict(queries.policies(connection, job_id))
+            return dict(job_queries.policies(connection, job_id))
 
     def delete(self, job_id: str) -> JobStatus:
         _require_no_controller()
@@ -88,16 +88,16 @@ class KeptJobs:
 
     def stored(self, job_id: str) -> StoredJob:
         with self._database.reading() as connection:
-            return queries.stored_job(connection, queries.job_id_of(connection, job_id))
+            return job_queries.stored_job(connection, job_queries.job_id_of(connection, job_id))
 
     def jobs(self, limit: int = 50, name: str = "", states: Sequence[str] = ()) -> list[JobStatus]:
         with self._database.reading() as connection:
-            return queries.job_statuses(connection, limit, name, states)
+            return job_queries.job_statuses(connection, limit, name, states)
 
     def status(self, job_id: str) -> JobStatus:
         with self._database.reading() as connection:
-            status = queries.job_status(connection, queries.job_id_of(connection, job_id))
-            status.rigs.extend(queries.past_placements(connection, status.id))
+            status = job_queries.job_status(connection, job_queries.job_id_of(connection, job_id))
+            status.rigs.extend(job_queries.past_placements(connection, status.id))
         return status
 
     def document(self, job_id: str, format: str = "text", trial_id: str = "") -> Document:
@@ -105,9 +105,9 @@ class KeptJobs:
 
     def logs(self, job_id: str, follow: bool = False) -> Iterator[LogText]:
         with self._database.reading() as connection:
-            job_id = queries.job_id_of(connection, job_id)
-            for trial_id in queries.logged_trials(connection, job_id):
-                yield from queries.logs(connection, [trial_id])
+            job_id = job_queries.job_id_of(connection, job_id)
+            for trial_id in job_queries.logged_trials(connection, job_id):
+                yield from job_queries.logs(connection, [trial_id])
 
     def diff(self, a: str, b: str, format: str = "text") -> str:
         from arcfleet_controller.analysis_tasks import jobs_apart

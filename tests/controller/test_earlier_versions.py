@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arcfleet_agent.policy.file import read_policy
 from arcfleet_controller import analysis_tasks
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries, rig_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.connection import Credentials
 from tests.scheduling.world import Agent, World
@@ -20,9 +20,9 @@ def test_the_database_of_a_demo_caught_in_mid_round_opens_and_its_job_goes_on(tm
     with closing(Database(sqlite_url(path))) as database:
         database.upgrade()
         with database.reading() as connection:
-            stored = queries.stored_job(connection, "1")
-            rigs = queries.enrolled_rigs(connection)
-            logs = queries.logs(connection, queries.logged_trials(connection, "1"))
+            stored = job_queries.stored_job(connection, "1")
+            rigs = rig_queries.enrolled_rigs(connection)
+            logs = job_queries.logs(connection, job_queries.logged_trials(connection, "1"))
     outcomes, _ = analysis_tasks.summarise(stored)
     assert len(stored.trials) == len(logs) == 7
     for trial in stored.trials:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from arcfleet.kept_jobs import KeptJobs
 from arcfleet.main import main
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import result_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_proto.home import database_file
@@ -58,8 +58,8 @@ def test_a_kept_job_is_read_with_no_controller(finished_run):
 def test_a_controller_on_that_store_shows_its_results(finished_run):
     job_id = keep(finished_run)
     with Database(sqlite_url(database_file())).reading() as connection:
-        tables = queries.results_page(connection, ResultsQuery()).groups
-        assert not queries.unsummarised(connection)
+        tables = result_queries.results_page(connection, ResultsQuery()).groups
+        assert not result_queries.unsummarised(connection)
     assert {row.job_id for table in tables for row in table.rows} == {job_id}
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import MetaData, insert, select
 
 import arcfleet_controller.store
 from arcfleet_controller.certificate import load_identity
-from arcfleet_controller.store import backup, queries
+from arcfleet_controller.store import backup, result_queries, rig_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_proto.v1.trial_pb2 import TrialResult
@@ -89,15 +89,15 @@ def test_the_results_of_an_earlier_version_are_shown_and_then_summarised_again(o
             connection.execute(insert(tables["results"]), old_row)
         database.upgrade()
         with database.reading() as connection:
-            [table] = queries.results_page(connection, ResultsQuery()).groups
+            [table] = result_queries.results_page(connection, ResultsQuery()).groups
             assert table.rows == [result_row(job_id="1")]
     with closing(World(old_url)) as world:
         world.pass_time(1)
         with world.database.reading() as connection:
-            rows = queries.latest_results(connection).rows
+            rows = result_queries.latest_results(connection).rows
             assert rows and all(row.method for row in rows)
-            assert any(queries.rig_history(connection, row.rig) for row in rows)
-            assert queries.unsummarised(connection) == []
+            assert any(rig_queries.rig_history(connection, row.rig) for row in rows)
+            assert result_queries.unsummarised(connection) == []
 
 
 def test_an_open_job_goes_on_with_the_card_on_which_it_had_measured(old_url):
@@ -112,7 +112,7 @@ def test_an_open_job_goes_on_with_the_card_on_which_it_had_measured(old_url):
                 result.gpus.append(now_offered[1].address)
                 changed = trials.update().values(result=result.SerializeToString())
                 connection.execute(changed.where(trials.c.id == trial_id))
-            rigs = queries.enrolled_rigs(connection)
+            rigs = rig_queries.enrolled_rigs(connection)
         database.upgrade()
     with closing(World(old_url)) as world:
         for rig in rigs:

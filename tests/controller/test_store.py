@@ -10,7 +10,14 @@ from alembic.migration import MigrationContext
 
 from arcfleet_controller import analysis_tasks
 from arcfleet_controller.certificate import load_identity
-from arcfleet_controller.store import access, backup, queries, retention
+from arcfleet_controller.store import (
+    access,
+    backup,
+    job_queries,
+    result_queries,
+    retention,
+    rig_queries,
+)
 from arcfleet_controller.store.database import Database, StoreFailed, sqlite_url
 from arcfleet_controller.store.tables import metadata
 from arcfleet_controller.view import ResultsQuery
@@ -53,7 +60,7 @@ def ask(world, query, *args):
 def finished_job(world):
     job = world.submit(rounds=3)
     world.run()
-    outcomes, rows = analysis_tasks.summarise(ask(world, queries.stored_job, job))
+    outcomes, rows = analysis_tasks.summarise(ask(world, job_queries.stored_job, job))
     world.change(lambda transaction: transaction.save_outcomes(job, outcomes, None))
     world.change(lambda transaction: transaction.ledger.save_summary(job, rows))
     return job
@@ -86,14 +93,14 @@ def test_a_job_goes_on_from_the_store_after_each_step(world):
 
 def test_a_finished_job_can_be_found_in_every_listing(world):
     job = finished_job(world)
-    assert [status.outcomes for status in ask(world, queries.job_statuses, 5)] == [{"ok": 6}]
-    assert len(ask(world, queries.rig_history, "desk")) == 6
-    assert ask(world, queries.past_placements, job)[0].trials_done == 6
-    page = ask(world, queries.results_page, ResultsQuery(hardware="B60"))
+    assert [status.outcomes for status in ask(world, job_queries.job_statuses, 5)] == [{"ok": 6}]
+    assert len(ask(world, rig_queries.rig_history, "desk")) == 6
+    assert ask(world, job_queries.past_placements, job)[0].trials_done == 6
+    page = ask(world, result_queries.results_page, ResultsQuery(hardware="B60"))
     assert page.filters["hardware"] == ["B60"]
-    assert set(page.groups[0].rows) <= set(ask(world, queries.latest_results).rows)
-    assert ask(world, queries.results_page, ResultsQuery(model=HOSTILE)).groups == []
-    assert ask(world, queries.unsummarised) == []
+    assert set(page.groups[0].rows) <= set(ask(world, result_queries.latest_results).rows)
+    assert ask(world, result_queries.results_page, ResultsQuery(model=HOSTILE)).groups == []
+    assert ask(world, result_queries.unsummarised) == []
 
 
 def test_a_rigs_text_stays_text(world):
@@ -104,7 +111,9 @@ def test_a_rigs_text_stays_text(world):
     result.trial_id = HOSTILE
     world.say("desk", FromAgent(result=result))
     assert world.trials(job)[0].result.cause == HOSTILE
-    assert ask(world, queries.logs, ask(world, queries.logged_trials, job))[0].text == HOSTILE
+    assert (
+        ask(world, job_queries.logs, ask(world, job_queries.logged_trials, job))[0].text == HOSTILE
+    )
 
 
 def test_an_invite_is_spent_once_however_many_race_for_it(world):
@@ -124,14 +133,14 @@ def test_an_invite_is_spent_once_however_many_race_for_it(world):
 
 def test_retention_drops_logs_and_series_and_keeps_the_verdicts(world):
     job = finished_job(world)
-    before = analysis_tasks.summarise(ask(world, queries.stored_job, job))
+    before = analysis_tasks.summarise(ask(world, job_queries.stored_job, job))
     with world.database.writing() as connection:
         assert not retention.prune(connection, time.time() - 3600)
         while retention.prune(connection, time.time() + 1):
             pass
-    assert ask(world, queries.logs, ask(world, queries.logged_trials, job)) == []
+    assert ask(world, job_queries.logs, ask(world, job_queries.logged_trials, job)) == []
     assert not any(trial.result.series for trial in world.trials(job))
-    assert analysis_tasks.summarise(ask(world, queries.stored_job, job)) == before
+    assert analysis_tasks.summarise(ask(world, job_queries.stored_job, job)) == before
 
 
 def test_a_backup_taken_in_mid_job_is_restored_whole(world, tmp_path):
@@ -143,13 +152,13 @@ def test_a_backup_taken_in_mid_job_is_restored_whole(world, tmp_path):
         backup.restore(world.database, tmp_path / "old", tmp_path / "backup")
     with pytest.raises(BadInput, match="never overwrites"):
         backup.back_up(world.database, tmp_path / "old", tmp_path / "backup")
-    report = analysis_tasks.document(ask(world, queries.stored_job, done), "json", "")
+    report = analysis_tasks.document(ask(world, job_queries.stored_job, done), "json", "")
     with world.database.writing() as connection:
         metadata.drop_all(connection)
         connection.exec_driver_sql("DROP TABLE alembic_version")
     backup.restore(world.database, tmp_path / "new", tmp_path / "backup")
     assert load_identity(tmp_path / "new") == identity
-    assert analysis_tasks.document(ask(world, queries.stored_job, done), "json", "") == report
+    assert analysis_tasks.document(ask(world, job_queries.stored_job, done), "json", "") == report
     world.restart()
     world.run()
     assert world.status(running).outcomes == {"ok": 4}

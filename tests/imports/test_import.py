@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from arcfleet.imports.llama_bench import read_output
 from arcfleet.main import main
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import result_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_controller.web import pages
@@ -197,9 +197,9 @@ def test_rows_are_marked_wherever_they_show_and_get_no_verdict():
         shown[format] = command("report", "1", "--format", format, "--fail-on", "any").stdout
     database = Database(sqlite_url(database_file()))
     with database.reading() as connection:
-        page = queries.results_page(connection, ResultsQuery(hardware="B580"))
-        assert not queries.latest_results(connection).rows
-        assert not queries.unsummarised(connection)
+        page = result_queries.results_page(connection, ResultsQuery(hardware="B580"))
+        assert not result_queries.latest_results(connection).rows
+        assert not result_queries.unsummarised(connection)
     database.close()
     shown["page"] = pages.render("results.html", vars(page), {})
     for place, text in shown.items():

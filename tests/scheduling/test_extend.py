@@ -7,7 +7,7 @@ import pytest
 
 from arcfleet_controller.analysis.comparisons import LOOKS, Design
 from arcfleet_controller.analysis.statistics.estimates import ALPHA, estimate
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import rig_queries
 from arcfleet_controller.strategies import check_extension
 from arcfleet_proto.errors import BadInput, NotFound, Refused
 from arcfleet_proto.v1.control_pb2 import Member
@@ -123,7 +123,7 @@ def test_a_rig_is_renamed_in_the_middle_of_a_round(world):
     world.run()
     assert world.counts(job_id) == {("desk", "a", "ok"): 2, ("desk", "b", "ok"): 2}
     with world.database.reading() as connection:
-        assert len(queries.rig_history(connection, "desk")) == 4
+        assert len(rig_queries.rig_history(connection, "desk")) == 4
 
 
 def test_extending_until_a_difference_shows_seldom_shows_a_false_one():

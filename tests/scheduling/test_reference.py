@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import result_queries
 from arcfleet_controller.view import ResultsQuery
 from tests.analysis.making import recorded
 from tests.support.made_up import result_of
@@ -45,6 +45,6 @@ def test_every_view_agrees_whichever_rig_ends_first(world, order, restart):
     status = world.status(job)
     assert (status.state, dict(status.outcomes)) == ("done", {"ok": 4, "wrong_output": 2})
     with world.database.reading() as connection:
-        tables = queries.results_page(connection, ResultsQuery()).groups
+        tables = result_queries.results_page(connection, ResultsQuery()).groups
     void = [(row.rig, row.check) for table in tables for row in table.rows if row.value is None]
     assert void == [("b70", "failed")]

@@ -18,7 +18,7 @@ from arcfleet_controller.scheduler.core.messages import Delivery, RigGone, RigMe
 from arcfleet_controller.scheduler.core.state import ScheduledJob
 from arcfleet_controller.settings import ControllerSettings
 from arcfleet_controller.spec.plan import read_plan
-from arcfleet_controller.store import access, queries
+from arcfleet_controller.store import access, job_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.v1.agent_pb2 import FromAgent, State
 from arcfleet_proto.v1.control_pb2 import Member, SubmitRequest
@@ -196,7 +196,7 @@ class World:
 
     def status(self, job_id):
         with self.database.reading() as connection:
-            return queries.job_status(connection, job_id)
+            return job_queries.job_status(connection, job_id)
 
     def placements(self, job_id):
         rows = explain.placements(self.scheduler, self.scheduler.open_jobs[job_id])
@@ -204,15 +204,15 @@ class World:
 
     def trials(self, job_id):
         with self.database.reading() as connection:
-            return queries.stored_job(connection, job_id).open()[2]
+            return job_queries.stored_job(connection, job_id).open()[2]
 
     def report(self, job_id):
         with self.database.reading() as connection:
-            return build_report(*queries.stored_job(connection, job_id).open())
+            return build_report(*job_queries.stored_job(connection, job_id).open())
 
     def document(self, job_id, format):
         with self.database.reading() as connection:
-            return analysis_tasks.document(queries.stored_job(connection, job_id), format, "")
+            return analysis_tasks.document(job_queries.stored_job(connection, job_id), format, "")
 
     def counts(self, job_id):
         return Counter((t.rig, t.variant, t.result.outcome) for t in self.trials(job_id))

@@ -3,7 +3,7 @@
 import zlib
 from contextlib import closing, contextmanager
 
-from arcfleet_controller.store import access, queries
+from arcfleet_controller.store import access, result_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.connection import Credentials
 from tests.scheduling.world import World
@@ -74,7 +74,7 @@ def troubled_fleet(folder):
 
         def summarised():
             with controller.database.reading() as connection:
-                return not queries.unsummarised(connection)
+                return not result_queries.unsummarised(connection)
 
         until(summarised)
         yield controller

@@ -11,7 +11,7 @@ from arcfleet_controller import analysis_tasks
 from arcfleet_controller.reports.imported import MARK, row_fields
 from arcfleet_controller.reports.wording import counted
 from arcfleet_controller.scheduler.ledger import SqlLedger
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.store.imports import KeptRow, keep_rows
 from arcfleet_proto.documents import read_text
@@ -67,10 +67,10 @@ def _keep(database: Database, file: Path, rows: Sequence[ImportedRow]) -> list[K
     name = "pasted" if file.name == "-" else one_line(file.name, 200)
     ledger = SqlLedger()
     with database.writing() as ledger.connection:
-        number, reason = queries.next_job_id(ledger.connection), f"{MARK}, from llama-bench"
+        number, reason = job_queries.next_job_id(ledger.connection), f"{MARK}, from llama-bench"
         kept, changed = keep_rows(ledger.connection, number, name, reason, rows)
         for job_id in changed:
-            _, results = analysis_tasks.summarise(queries.stored_job(ledger.connection, job_id))
+            _, results = analysis_tasks.summarise(job_queries.stored_job(ledger.connection, job_id))
             ledger.save_summary(job_id, results)
     return kept
 

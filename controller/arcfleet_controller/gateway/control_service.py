@@ -14,7 +14,7 @@ from arcfleet_controller.pinning import pin
 from arcfleet_controller.reports.standing import ABSENCES
 from arcfleet_controller.settings import ControllerSettings
 from arcfleet_controller.spec.plan import read_plan
-from arcfleet_controller.store import access, queries
+from arcfleet_controller.store import access, job_queries, rig_queries
 from arcfleet_proto.errors import ArcfleetError, BadInput, NotFound, Unreachable
 from arcfleet_proto.invites import COMMAND_OF_ROLE, Invite, split_address
 from arcfleet_proto.names import check_member_name
@@ -76,7 +76,7 @@ class ControlService(ControlServicer):
     async def RerunJob(self, request: wire.RerunRequest, context: Context) -> wire.JobStatus:
         async with self._guard.admit(context, SUBMITTERS) as member:
             job_id = await self._id_of_fleet_job(request.id)
-            source, plan = await self._database.read(queries.source_and_plan, job_id)
+            source, plan = await self._database.read(job_queries.source_and_plan, job_id)
             plan.ClearField("extension")
             again = wire.SubmitRequest(source=source, enrolled_only=request.enrolled_only)
             is_sound = NAME.fullmatch(request.submission)
@@ -121,7 +121,7 @@ class ControlService(ControlServicer):
         async with self._guard.admit(context, SUBMITTERS):
             if not request.name:
                 return wire.RigList(rigs=self._overview.rigs())
-            if await self._database.read(queries.was_revoked, request.name):
+            if await self._database.read(rig_queries.was_revoked, request.name):
                 raise NotFound(f"no rig is named {request.name} now: {ABSENCES[Absence.REVOKED]}")
             return wire.RigList(rigs=[self._live.find(request.name)])
 
@@ -161,10 +161,10 @@ class ControlService(ControlServicer):
     async def _job_id(self, id_or_name: str) -> str:
         if id_or_name.isdigit():
             return id_or_name
-        return await self._database.read(queries.job_id_of, id_or_name)
+        return await self._database.read(job_queries.job_id_of, id_or_name)
 
     async def _id_of_fleet_job(self, id_or_name: str) -> str:
-        job = await self._database.read(queries.job_status, await self._job_id(id_or_name))
+        job = await self._database.read(job_queries.job_status, await self._job_id(id_or_name))
         if job.one_machine:
             raise BadInput(f"job {job.id} ran on the controller's machine alone: ask for it there")
         return job.id
@@ -178,7 +178,7 @@ class ControlService(ControlServicer):
             return wire.Document(text=await run(analysis_tasks.rigs_apart, *rigs, request.format))
         if unknown := [name for name in names if not name.isdigit()]:
             raise NotFound(f"{one_line(unknown[0], 80)} is neither a rig's name nor a job's id")
-        jobs = [await self._database.read(queries.stored_job, name) for name in names]
+        jobs = [await self._database.read(job_queries.stored_job, name) for name in names]
         return wire.Document(text=await run(analysis_tasks.jobs_apart, *jobs, request.format))
 
     def _plan(self, request: wire.SubmitRequest) -> JobPlan:

@@ -9,7 +9,7 @@ from arcfleet_controller.gateway.guard import RIGS, Context, Guard, UnknownToken
 from arcfleet_controller.gateway.live import AgentStream, LiveRig
 from arcfleet_controller.gateway.overview import Overview
 from arcfleet_controller.scheduler.core.messages import RigGone, RigMessage
-from arcfleet_controller.store import access, history, queries
+from arcfleet_controller.store import access, history, rig_queries
 from arcfleet_proto.bounds import MAX_CARDS
 from arcfleet_proto.connection import (
     HEARTBEAT_INTERVAL,
@@ -109,7 +109,7 @@ class FleetService(FleetServicer):
         try:
             await self._relay.ask(lambda scheduler: scheduler.rename_rig(old, new))
         finally:
-            for status in await self._database.read(queries.enrolled_rigs):
+            for status in await self._database.read(rig_queries.enrolled_rigs):
                 if status.name in (old, new) and status.name not in self._live.rigs:
                     self._live.enrol(status)
             self._overview.renderer.empty()

@@ -17,7 +17,7 @@ from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.gateway.renderer import Renderer
 from arcfleet_controller.scheduler.service import SchedulerService
 from arcfleet_controller.settings import ControllerSettings
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import rig_queries
 from arcfleet_controller.store.database import Database
 from arcfleet_controller.web.app import make_app
 from arcfleet_proto.connection import MAX_RESULT_BYTES
@@ -46,7 +46,7 @@ async def serve(
     """Runs until it is cancelled."""
     database = Database(settings.database)
     identity = load_identity(settings.folder)
-    live = LiveFleet(await database.read(queries.enrolled_rigs))
+    live = LiveFleet(await database.read(rig_queries.enrolled_rigs))
     relay = Relay(scheduler, live, database)
     checkup = Checkup(scheduler, relay, database)
     overview = Overview(database, live, relay, checkup, Renderer(run))

@@ -14,7 +14,7 @@ from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.gateway.renderer import Renderer
 from arcfleet_controller.reports.endings import OWN_FORMATS
 from arcfleet_controller.reports.standing import ABSENCES
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries, result_queries, rig_queries
 from arcfleet_controller.store.database import Database
 from arcfleet_controller.view import (
     Health,
@@ -62,19 +62,19 @@ class Overview:
     async def jobs(
         self, limit: int, name: str = "", states: Sequence[str] = ()
     ) -> Sequence[JobStatus]:
-        statuses = await self.database.read(queries.job_statuses, limit, name, states)
+        statuses = await self.database.read(job_queries.job_statuses, limit, name, states)
         return await self._with_standings(statuses)
 
     async def find_jobs(self, listing: Listing) -> Sequence[JobStatus]:
-        return await self._with_standings(await self.database.read(queries.found_jobs, listing))
+        return await self._with_standings(await self.database.read(job_queries.found_jobs, listing))
 
     async def job_name(self, job_id: str) -> str:
-        return (await self.database.read(queries.job_status, job_id)).name
+        return (await self.database.read(job_queries.job_status, job_id)).name
 
     async def rig(self, name: str) -> RigStatus:
         if name in self.live.rigs:
             return RigList(rigs=[self.live.find(name)]).rigs[0]
-        if not await self.database.read(queries.was_revoked, name):
+        if not await self.database.read(rig_queries.was_revoked, name):
             raise NotFound(f"there is no rig named {one_line(name, 80)!r}")
         reason = ABSENCES[Absence.REVOKED]
         return RigStatus(name=name, state=RigState.OFFLINE, absence=Absence.REVOKED, reason=reason)
@@ -94,7 +94,7 @@ class Overview:
 
     async def job(self, job_id: str) -> JobStatus:
         if self.checkup.stalled:
-            status = await self.database.read(queries.job_status, job_id)
+            status = await self.database.read(job_queries.job_status, job_id)
         else:
             status = await self.relay.ask(lambda scheduler: scheduler.status(job_id))
         if status.state in OPEN_STATES and (trouble := self.health().trouble):
@@ -124,12 +124,12 @@ class Overview:
         """Returns the rig's own part of a job's report or, with no job, its rows as JSON."""
 
         async def make(run: analysis_tasks.Runner) -> Document:
-            stored = await self.database.read(queries.own_part_of_job, job_id, rig)
+            stored = await self.database.read(job_queries.own_part_of_job, job_id, rig)
             return await run(analysis_tasks.document, stored, format, "")
 
         if not job_id:
             async with self._ranking:
-                return json.dumps(plain(await self.database.read(queries.own_results, rig)))
+                return json.dumps(plain(await self.database.read(result_queries.own_results, rig)))
         if format not in OWN_FORMATS:
             raise BadInput(f"a rig's own report comes as one of {', '.join(OWN_FORMATS)}")
         # All rigs share one subject, so that they cannot take every slot from the submitters.
@@ -139,9 +139,9 @@ class Overview:
         self, job_id: str, task: Callable[..., Document], *args: str
     ) -> Document:
         async def make(run: analysis_tasks.Runner) -> Document:
-            return await run(task, await self.database.read(queries.stored_job, job_id), *args)
+            return await run(task, await self.database.read(job_queries.stored_job, job_id), *args)
 
-        status = await self.database.read(queries.job_status, job_id)
+        status = await self.database.read(job_queries.job_status, job_id)
         edition = status.state, status.ended_at, *sorted(status.outcomes.items())
         return await self.renderer.document(job_id, (task, *args), edition, make)
 
@@ -149,8 +149,8 @@ class Overview:
         return (await self.report(job_id, format)).text
 
     async def logs(self, job_id: str) -> Sequence[LogText]:
-        ended = await self.database.read(queries.telling_trials, job_id, _PAGE_LOGS)
-        stored = await self.database.read(queries.logs, ended)
+        ended = await self.database.read(job_queries.telling_trials, job_id, _PAGE_LOGS)
+        stored = await self.database.read(job_queries.logs, ended)
         failed = [log for log in stored if log.outcome != Outcome.OK]
         running = [log for log in self.live.running_logs(job_id) if log.trial_id not in ended]
         sound = [log for log in stored if log.outcome == Outcome.OK]
@@ -170,13 +170,13 @@ class Overview:
             shown_whole: set[str] = set()
             while True:
                 await still_allowed()
-                status = await self.database.read(queries.job_status, job_id)
-                ended = await self.database.read(queries.logged_trials, job_id)
+                status = await self.database.read(job_queries.job_status, job_id)
+                ended = await self.database.read(job_queries.logged_trials, job_id)
                 unseen = [id for id in ended if id not in shown_live and id not in shown_whole]
                 shown_whole.update(unseen)
                 for start in range(0, len(unseen), _LOG_BATCH):
                     for log in await self.database.read(
-                        queries.logs, unseen[start : start + _LOG_BATCH]
+                        job_queries.logs, unseen[start : start + _LOG_BATCH]
                     ):
                         yield log
                 while running:
@@ -191,7 +191,7 @@ class Overview:
 
     async def history(self, rig: str, listing: Listing) -> Sequence[PastTrial]:
         """A cause that is not ready in time is left to the page's next request."""
-        trials = await self.database.read(queries.rig_history, rig, listing)
+        trials = await self.database.read(rig_queries.rig_history, rig, listing)
         unexplained = [
             t.job_id for t in trials if t.outcome == Outcome.WRONG_OUTPUT and not t.cause
         ]
@@ -206,7 +206,7 @@ class Overview:
     async def results(self, query: ResultsQuery) -> ResultsPage:
         # One at a time, so that readers cannot take all the threads that check tokens.
         async with self._ranking:
-            return await self.database.read(queries.results_page, query)
+            return await self.database.read(result_queries.results_page, query)
 
 
 async def _logs_arriving(queue: asyncio.Queue[LogText], seconds: float) -> AsyncIterator[LogText]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from arcfleet_controller.gateway.live import LiveFleet
 from arcfleet_controller.scheduler.core.messages import HeldTrials, RigGone, RigMessage
 from arcfleet_controller.scheduler.service import SchedulerService, SessionOver
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import result_queries
 from arcfleet_controller.store.database import Database
 from arcfleet_controller.view import Health, LatestResults
 from arcfleet_proto.errors import ArcfleetError
@@ -137,7 +137,7 @@ class Relay:
     async def read_results(self) -> None:
         # One at a time, so that an older reading cannot replace a newer one.
         async with self._reading_results:
-            self.latest_results = await self._database.read(queries.latest_results)
+            self.latest_results = await self._database.read(result_queries.latest_results)
 
     async def _refresh_results(self) -> None:
         while True:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, bindparam, delete, insert, select, upd
 
 from arcfleet_controller.scheduler.core import fairness
 from arcfleet_controller.scheduler.core.state import KnownRig, OpenRound, ScheduledJob, Seat
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries
 from arcfleet_controller.store.tables import jobs, late_results, results, rigs, seats, trials
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.text import NAME, one_line, printable
@@ -25,7 +25,7 @@ class SqlLedger:
     connection: Connection
 
     def next_job_id(self) -> str:
-        return str(queries.next_job_id(self.connection))
+        return str(job_queries.next_job_id(self.connection))
 
     def add_job(self, job: ScheduledJob, source: str, submission: str) -> None:
         row = {

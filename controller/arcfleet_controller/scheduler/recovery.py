@@ -11,7 +11,7 @@ from arcfleet_controller.scheduler.core.matching import SeatCard
 from arcfleet_controller.scheduler.core.scheduler import Scheduler
 from arcfleet_controller.scheduler.core.seat_states import SeatState
 from arcfleet_controller.scheduler.core.state import OpenRound, PresumedLost, ScheduledJob, Seat
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import rig_queries
 from arcfleet_controller.store.tables import jobs, rigs, seats, trials
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import OPEN_STATES, JobState
@@ -31,7 +31,7 @@ def recover(connection: Connection, scheduler: Scheduler, rigs_due_at: float) ->
     )
     for number in connection.scalars(select(jobs.c.id).where(unfinished).order_by(jobs.c.id)).all():
         _recover_job(connection, scheduler, number, silences[str(number)], rigs_due_at)
-    for name in scheduler.rigs.keys() - {rig.name for rig in queries.enrolled_rigs(connection)}:
+    for name in scheduler.rigs.keys() - {rig.name for rig in rig_queries.enrolled_rigs(connection)}:
         scheduler.remove_rig(name)
 
 

@@ -23,7 +23,7 @@ from arcfleet_controller.scheduler.ledger import SqlLedger
 from arcfleet_controller.scheduler.recovery import recover, recover_reopened_job
 from arcfleet_controller.scheduler.transaction import Transaction
 from arcfleet_controller.settings import ControllerSettings
-from arcfleet_controller.store import history, queries, retention
+from arcfleet_controller.store import history, job_queries, result_queries, retention
 from arcfleet_controller.store.database import Database, StoreFailed
 from arcfleet_controller.strategies import check_extension
 from arcfleet_controller.view import Health
@@ -140,7 +140,7 @@ class SchedulerService:
             await asyncio.sleep(_TICK)
             self._require(session)
         with self._database.reading() as connection:
-            earlier = queries.job_of_submission(connection, request.submission)
+            earlier = job_queries.job_of_submission(connection, request.submission)
         if earlier:
             return await self.status(earlier)
         if refusal := explain.refusal(scheduler, job, enrolled):
@@ -166,7 +166,7 @@ class SchedulerService:
         with self._database.reading() as connection:
             job = history.ended_job(connection, job_id)
             _require_owner(member, job_id, job.submitter, "extend")
-            check_extension(queries.source_and_plan(connection, job_id)[1], rounds)
+            check_extension(job_queries.source_and_plan(connection, job_id)[1], rounds)
             rig_names = history.rigs_to_extend(connection, job_id)
         if not rig_names:
             raise BadInput(f"no enrolled rig has measured anything in job {job_id}: rerun it")
@@ -198,12 +198,12 @@ class SchedulerService:
     async def status(self, job_id: str) -> JobStatus:
         scheduler = self.scheduler
         with self._database.reading() as connection:
-            status = queries.job_status(connection, job_id)
+            status = job_queries.job_status(connection, job_id)
             if job := scheduler.open_jobs.get(job_id):
                 status.MergeFrom(explain.standings(scheduler, [job])[job_id])
                 status.rigs.extend(explain.placements(scheduler, job))
             else:
-                status.rigs.extend(queries.past_placements(connection, job_id))
+                status.rigs.extend(job_queries.past_placements(connection, job_id))
         return status
 
     async def standings(self) -> dict[str, JobStatus]:
@@ -240,7 +240,7 @@ class SchedulerService:
 
     def _queue_missing_summaries(self, scheduler: Scheduler) -> None:
         with self._database.reading() as connection:
-            scheduler.to_summarise |= dict.fromkeys(queries.unsummarised(connection))
+            scheduler.to_summarise |= dict.fromkeys(result_queries.unsummarised(connection))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -278,7 +278,7 @@ class SchedulerService:
         job, rig = seat.job, seat.rig
         reference = "" if seat.is_reference else job.reference_rig()
         terms = job.plan, job.seed(rig), job.rig_count, job.left_out(rig), reference
-        read = partial(queries.trials_of_seat, job_id=job.id, rig=rig, reference=reference)
+        read = partial(job_queries.trials_of_seat, job_id=job.id, rig=rig, reference=reference)
         failure, review = "", None
         try:
             review = await self._analyse(read, analysis_tasks.review_seat, *terms)
@@ -298,11 +298,11 @@ class SchedulerService:
         summary = None
         # The job may be deleted at any moment.
         with suppress(_AnalysisFailed, NotFound):
-            read = partial(queries.stored_job, job_id=job_id)
+            read = partial(job_queries.stored_job, job_id=job_id)
             summary = await self._analyse(read, analysis_tasks.summarise)
         self._summarising = False
         with self.transaction() as transaction:
-            if not queries.has_ended(transaction.ledger.connection, job_id):
+            if not job_queries.has_ended(transaction.ledger.connection, job_id):
                 return
             # A result that came meanwhile has queued the job again.
             if summary is None or job_id in self.scheduler.to_summarise:

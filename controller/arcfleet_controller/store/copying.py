@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries
 from arcfleet_controller.store.tables import jobs, members, seats, trials
 from arcfleet_proto.errors import ArcfleetError
 from arcfleet_proto.states import OPEN_STATES, JobState
@@ -13,7 +13,7 @@ from arcfleet_proto.states import OPEN_STATES, JobState
 
 def copy_job(source: Connection, target: Connection, job_id: str, policies: object = None) -> str:
     """Returns the job's new id. A job that is still open arrives as cancelled, and unsummarised."""
-    number = queries.next_job_id(target)
+    number = job_queries.next_job_id(target)
     target.execute(insert(jobs), _ended(source, job_id) | {"id": number, "policies": policies})
     _copy_parts(source, target, job_id, number)
     return str(number)
@@ -27,8 +27,8 @@ def lend_job(source: Connection, target: Connection, job_id: str) -> str:
 
 def copy_extension(source: Connection, target: Connection, job_id: str, target_id: str) -> None:
     """Adds the rounds that a lent job has gained to the job that it was copied from."""
-    after_round = queries.source_and_plan(source, job_id)[1].extension.after_round
-    number = int(queries.job_status(target, target_id).id)
+    after_round = job_queries.source_and_plan(source, job_id)[1].extension.after_round
+    number = int(job_queries.job_status(target, target_id).id)
     later = trials.c.job_id == number, trials.c.round > after_round
     if target.scalar(select(trials.c.id).where(*later).limit(1)):
         raise ArcfleetError(f"job {target_id} was extended meanwhile, so these rounds are not kept")

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, func, insert, select, union, update
 
-from arcfleet_controller.store import queries
+from arcfleet_controller.store import job_queries, rig_queries
 from arcfleet_controller.store.tables import (
     deleted_jobs,
     jobs,
@@ -24,7 +24,7 @@ from arcfleet_proto.v1.plan_pb2 import Extension, JobPlan
 
 def ended_job(connection: Connection, job_id: str) -> JobStatus:
     """Raises BadInput for a job of which more may still come."""
-    job = queries.job_status(connection, job_id)
+    job = job_queries.job_status(connection, job_id)
     if job.state in OPEN_STATES:
         raise BadInput(f"job {job.id} is {job.state}: wait, or `arcfleet cancel {job.id}` first")
     awaited = select(trials.c.rig).where(trials.c.job_id == int(job.id), trials.c.awaited)
@@ -55,12 +55,12 @@ def rigs_to_extend(connection: Connection, job_id: str) -> list[str]:
     return [
         name
         for name in connection.scalars(enrolled).all()
-        if connection.scalar(measured.where(queries.run_by(name)).limit(1))
+        if connection.scalar(measured.where(rig_queries.run_by(name)).limit(1))
     ]
 
 
 def reopen_job(connection: Connection, job_id: str, rounds: int, rig_names: list[str]) -> None:
-    number, (_, plan) = int(job_id), queries.source_and_plan(connection, job_id)
+    number, (_, plan) = int(job_id), job_queries.source_and_plan(connection, job_id)
     last = connection.scalar(select(func.max(trials.c.round)).where(trials.c.job_id == number))
     plan.extension.CopyFrom(Extension(rounds=rounds, after_round=last))
     reopened = {"state": JobState.QUEUED.value, "reason": "", "ended_at": None}
@@ -128,6 +128,6 @@ def _jobs_of_rig(connection: Connection, name: str) -> list[int]:
     if not _is_enrolled(connection, name):
         return list(connection.scalars(kept))
     awaited = trials.c.awaited & (trials.c.rig == name)
-    run = select(trials.c.job_id).where(queries.run_by(name) | awaited)
+    run = select(trials.c.job_id).where(rig_queries.run_by(name) | awaited)
     unfinished = select(jobs.c.id).where(jobs.c.state.in_(OPEN_STATES))
     return list(connection.scalars(union(kept, run, unfinished)))
