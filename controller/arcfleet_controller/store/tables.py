@@ -133,3 +133,63 @@ results = Table(
     *(Column(name, Text) for name in ("failure", "method")),
     *(Column(name, Boolean) for name in ("negligible", "main")),
 )
+tracks = Table(
+    "tracks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("submitter", Text, nullable=False),
+    Column("source", LargeBinary, nullable=False),
+    # The TrackStatus fields that its file gives.
+    Column("settings", LargeBinary, nullable=False),
+    Column("paused", Boolean, nullable=False),
+    Column("due_at", Double, nullable=False),
+    # tracking.history.History, less its points and findings.
+    Column("history", JSON, nullable=False),
+)
+track_runs = Table(
+    "track_runs",
+    metadata,
+    Column("track", Text, ForeignKey("tracks.name"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    # Its jobs' submissions begin with this, so a job that is submitted again makes no second one.
+    Column("key", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, index=True),
+    Column("reason", Text, nullable=False),
+    # While it is open: what it has pinned, and its jobs with what each showed.
+    Column("progress", JSON(none_as_null=True)),
+)
+# tracking.history.Point
+track_points = Table(
+    "track_points",
+    metadata,
+    Column("track", Text, ForeignKey("tracks.name"), nullable=False),
+    Column("job", Integer, ForeignKey("jobs.id"), nullable=False, index=True),
+    *(Column(name, Integer, nullable=False) for name in ("run", "order")),
+    *(Column(name, Text, nullable=False) for name in ("rig", "kind", "version", "metric")),
+    Column("time", Double, nullable=False),
+    Column("value", Double),
+    Column("outcome", Text, nullable=False),
+    Column("drivers", JSON, nullable=False),
+    Column("simulated", Boolean, nullable=False),
+    Index("ix_track_points_run", "track", "run"),
+)
+track_findings = Table(
+    "track_findings",
+    metadata,
+    Column("track", Text, ForeignKey("tracks.name"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("finding", JSON, nullable=False),  # tracking.history.Finding
+)
+# The outbox. A finding gets a row for each target, in the transaction that stores the finding.
+notices = Table(
+    "notices",
+    metadata,
+    Column("track", Text, ForeignKey("tracks.name"), primary_key=True),
+    Column("finding", Integer, primary_key=True),
+    Column("target", Text, primary_key=True),
+    Column("attempts", Integer, nullable=False),
+    # When it is next tried. It is null once it has been delivered or given up.
+    Column("due_at", Double, index=True),
+    Column("delivered_at", Double),
+)
