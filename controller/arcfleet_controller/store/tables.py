@@ -192,4 +192,5 @@ notices = Table(
     # When it is next tried. It is null once it has been delivered or given up.
     Column("due_at", Double, index=True),
     Column("delivered_at", Double),
+    Column("error", Text),
 )

@@ -80,4 +80,4 @@ def _points(connection: Connection, name: str, most: int) -> tuple[Point, ...]:
         first = number
     order = track_points.c.order, run, track_points.c.rig, track_points.c.metric
     rows = connection.execute(select(*_POINT).where(own, run >= first).order_by(*order))
-    return tuple(Point(**row._asdict() | {"job": str(row.job)}) for row in rows)
+    return tuple(Point(row.run, str(row.job), *row[2:]) for row in rows)

@@ -95,6 +95,8 @@ class Finding:
     after: Version
     # The kinds that ran `after` in the same run and did not show it.
     unaffected: tuple[str, ...] = ()
+    # The track's other kinds, which gave no answer in that run.
+    untested: tuple[str, ...] = ()
     # One is the culprit, or the fix. There are several where commits between could not be tested,
     # and none where there was nothing to bisect or the search found nothing.
     suspects: tuple[Version, ...] = ()
@@ -175,9 +177,9 @@ class History:
 
     def effects_on(self, kind: str, *states: EffectState) -> Iterator[tuple[Finding, Effect]]:
         for finding in self.findings:
-            yield from (
-                (finding, e) for e in finding.effects if e.kind == kind and e.state in states
-            )
+            for effect in finding.effects:
+                if effect.kind == kind and effect.state in states:
+                    yield finding, effect
 
     def standings(self) -> list[Standing]:
         return [self._standing(kind, record) for kind, record in sorted(self.kinds.items())]

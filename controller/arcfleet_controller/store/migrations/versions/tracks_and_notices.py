@@ -55,4 +55,5 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("due_at", sa.Double, index=True),
         sa.Column("delivered_at", sa.Double),
+        sa.Column("error", sa.Text),
     )
