@@ -78,11 +78,13 @@ class _TimeLeft:
         return self._seconds * status.trials_left
 
 
-def follow(client: Client, job_id: str, each_time: Callable[[], None] = lambda: None) -> JobStatus:
+def follow(
+    client: Client, job_id: str, each_time: Callable[[JobStatus], None] = lambda _: None
+) -> JobStatus:
     estimate = _TimeLeft()
     with Bars() as bars:
         for status in client.watch(job_id):
-            each_time()
+            each_time(status)
             total = status.trials_done + status.trials_left
             count = f"{status.trials_done} of {total} trials"
             left = estimate.update(status)

@@ -3,21 +3,29 @@
 import importlib.util
 import signal
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from arcfleet import kept_policies
-from arcfleet.following import exit_for, follow, print_document
+from arcfleet.following import follow, print_document
 from arcfleet.local import LocalFleet
 from arcfleet.output import INTERRUPTED, note
 from arcfleet_agent.survey.inventory import OWN_USE
+from arcfleet_agent.upgrades import NEEDS_RESTART
 from arcfleet_controller.reports.endings import KIND_OF_ENDING
 from arcfleet_proto.errors import ArcfleetError, BadInput
 from arcfleet_proto.home import database_file, home
+from arcfleet_proto.v1.control_pb2 import Document, JobStatus
+from arcfleet_proto.v1.plan_pb2 import JobPlan
+
+if TYPE_CHECKING:
+    from arcfleet_controller.analysis.records import EndedTrial
+    from arcfleet_controller.reports.report import Report
 
 # A dropped ssh connection sends SIGHUP.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -27,7 +35,16 @@ _RIG_NAME_FILE = "rig-name"
 @dataclass(frozen=True)
 class KeptJob:
     id: str
-    interrupted: bool
+    plan: JobPlan
+    trials: "Sequence[EndedTrial]"
+    report: "Report"
+    # What to raise after the report, if the job was cut short.
+    stopped_by: Exception | None
+
+    def document(self, format: str) -> Document:
+        from arcfleet_controller.reports.formats import render_report
+
+        return render_report(self.report, self.plan, self.trials, format)
 
 
 def rig_name() -> str:
@@ -103,41 +120,51 @@ def _follow_and_keep(
     fleet: LocalFleet, job_id: str, policies: Mapping[str, object], extends: str = ""
 ) -> KeptJob:
     """Follows the job to its end. What it has measured is kept however it ends."""
-    interrupted = False
+
+    def check(status: JobStatus) -> None:
+        fleet.check_alive()
+        # Nobody else can restart this agent, and the controller is of the old version too.
+        if any(row.reason == NEEDS_RESTART for row in status.rigs):
+            raise ArcfleetError("arcfleet was upgraded while the job ran: start the command again")
+
+    stopped_by: Exception | None = None
     try:
         note(f"Watch it at {fleet.http}/jobs/{job_id}")
-        follow(fleet.client, job_id, fleet.check_alive)
+        follow(fleet.client, job_id, check)
     # An OSError is a terminal that has gone.
     except (KeyboardInterrupt, OSError):
-        interrupted = True
+        stopped_by = click.exceptions.Exit(INTERRUPTED)
+    except ArcfleetError as error:
+        stopped_by = error
     finally:
         kept_id = _keep(fleet, job_id, policies, extends)
-    return KeptJob(kept_id, interrupted)
+    return _opened(kept_id, stopped_by)
 
 
-def show_report(job: KeptJob, format: str, save: Sequence[Path]) -> None:
-    """Saves first, since there may be no terminal left to print on."""
+def _opened(kept_id: str, stopped_by: Exception | None) -> KeptJob:
     from arcfleet.kept_jobs import KeptJobs
+    from arcfleet_controller.reports.build import build_report
 
     with KeptJobs() as kept:
-        for path in save:
-            saved = kept.document(job.id, KIND_OF_ENDING[path.suffix.lower()].format)
-            path.write_text(saved.text, encoding="utf-8")
-        document = kept.document(job.id, format)
+        job, plan, trials = kept.stored(kept_id).open()
+    return KeptJob(kept_id, plan, trials, build_report(job, plan, trials), stopped_by)
+
+
+def show_report(job: KeptJob, format: str, save: Sequence[Path]) -> Document:
+    """Returns what it printed, or raises what cut the job short."""
+    # Saving comes first, since there may be no terminal left to print on.
+    for path in save:
+        saved = job.document(KIND_OF_ENDING[path.suffix.lower()].format)
+        path.write_text(saved.text, encoding="utf-8")
+    document = job.document(format)
     with suppress(OSError):
         print_document(document)
         for path in save:
             note(f"Saved {path}")
         note(f"Kept as job {job.id}: `arcfleet report {job.id}` prints it again.")
-
-
-def exit_with_status(job: KeptJob, fail_on: Collection[str]) -> None:
-    from arcfleet.kept_jobs import KeptJobs
-
-    if job.interrupted:
-        raise click.exceptions.Exit(INTERRUPTED)
-    with KeptJobs() as kept:
-        exit_for(kept.document(job.id), fail_on)
+    if job.stopped_by:
+        raise job.stopped_by
+    return document
 
 
 def _keep(fleet: LocalFleet, job_id: str, policies: Mapping[str, object], extends: str) -> str:

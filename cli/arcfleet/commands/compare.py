@@ -1,6 +1,5 @@
 """`arcfleet compare` and `arcfleet tune`, which start from the launch lines that a user has."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +9,12 @@ from typing import Any, TypeVar
 import click
 import yaml
 
+from arcfleet.following import exit_for
 from arcfleet.lines.job import Candidate, LocalSetup, as_measured, program_of, variant_names
 from arcfleet.lines.parsing import LaunchLine
 from arcfleet.one_machine import (
     KeptJob,
     check_destinations,
-    exit_with_status,
     require_controller,
     rig_name,
     run_job,
@@ -32,7 +31,6 @@ from arcfleet_proto.bounds import MAX_CARDS, MAX_STREAMS, MAX_TOKENS
 from arcfleet_proto.errors import BadInput
 from arcfleet_proto.home import cache_dir
 from arcfleet_proto.states import Backend
-from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.trial_pb2 import Engine
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -199,11 +197,11 @@ def _deliver(
     with temporary_fleet() as fleet:
         fleet.add_rig(rig_name(), _write_policy(setup, fleet.home))
         kept = run_job(fleet, text, _JOB_FILE)
-    show_report(kept, delivery.format, delivery.save)
+    document = show_report(kept, delivery.format, delivery.save)
     try:
-        exit_with_status(kept, delivery.fail_on)
+        exit_for(document, delivery.fail_on)
     finally:
-        if not kept.interrupted and (winner := _winner(kept, line_of)):
+        if winner := _winner(kept, line_of):
             (print_text if delivery.format == "text" else note)(f"\n{winner}")
 
 
@@ -229,18 +227,14 @@ def _write_policy(setup: LocalSetup, folder: Path) -> Path:
 
 def _winner(job: KeptJob, line_of: Callable[[str], LaunchLine | str]) -> str:
     """Returns the recommended variant as the user would type it, or "" if there is none."""
-    from arcfleet.kept_jobs import KeptJobs
     from arcfleet_controller.strategies import strategy_of
 
-    with KeptJobs() as kept:
-        recommendations = json.loads(kept.document(job.id, "json").text)["recommendations"]
-        plan = JobPlan.FromString(kept.stored(job.id).plan)
-    if not recommendations:
+    if not job.report.recommendations:
         return ""
-    name = recommendations[0]["variant"]
+    name = job.report.recommendations[0].variant
     if isinstance(line := line_of(name), str):
         return line
-    config = strategy_of(plan).variant(name).configs[0]
+    config = strategy_of(job.plan).variant(name).configs[0]
     if not program_of(line):
         line = replace(line, program=str(_fetched(config.engine) / line.program))
     return str(as_measured(line, config))

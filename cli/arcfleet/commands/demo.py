@@ -12,14 +12,8 @@ from pathlib import Path
 import click
 
 from arcfleet.demo_model import demo_model
-from arcfleet.following import Bars
-from arcfleet.one_machine import (
-    exit_with_status,
-    require_controller,
-    run_job,
-    show_report,
-    temporary_fleet,
-)
+from arcfleet.following import Bars, exit_for
+from arcfleet.one_machine import require_controller, run_job, show_report, temporary_fleet
 from arcfleet.options import REPORT_FORMATS
 from arcfleet.output import format_option, note
 from arcfleet_agent.hardware.gpus.registry import has_vulkan
@@ -62,9 +56,8 @@ def demo(keep: bool, format: str) -> None:
             fleet.add_rig(name, _write_policy(fleet.home / f"{name}.yaml", shared | policy))
         selectors = [{"name": name, **more} for name, (_, more) in rigs.items()]
         kept = run_job(fleet, f"{job.read_text()}\nrigs: {json.dumps(selectors)}\n", job.name)
-        show_report(kept, format, [folder / "report.html"])
         # Wrong output is what the demo is there to show.
-        exit_with_status(kept, fail_on=())
+        exit_for(show_report(kept, format, [folder / "report.html"]), fail_on=())
         note(_what_next(folder))
         if keep:
             note(f"\nStill serving {fleet.http} until Ctrl-C.")

@@ -97,9 +97,7 @@ def _run_again(
     with job_source(local) as source:
         job = source.status(job_id)
         if job.one_machine and _is_on_this_machine(source):
-            kept = _run_here(job, rounds)
-            one_machine.show_report(kept, format, save)
-            one_machine.exit_with_status(kept, fail_on)
+            exit_for(one_machine.show_report(_run_here(job, rounds), format, save), fail_on)
             return
         if not isinstance(source, Client):
             from arcfleet_controller.store.imports import require_runnable

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from arcfleet import one_machine
+from arcfleet.following import exit_for
 from arcfleet.job_files import read_job
 from arcfleet.options import REPORT_FORMATS, fail_on_option, policy_option, save_option
 from arcfleet.output import format_option
@@ -34,5 +35,4 @@ def run(
     with one_machine.temporary_fleet() as fleet:
         fleet.add_rig(one_machine.rig_name(), policy)
         kept = one_machine.run_job(fleet, text, str(job))
-    one_machine.show_report(kept, format, save)
-    one_machine.exit_with_status(kept, fail_on)
+    exit_for(one_machine.show_report(kept, format, save), fail_on)

@@ -33,7 +33,12 @@ def render(
     _require(format, [*_OF_THE_REPORT, "html", "repro", "page"])
     if plan.imported:
         return Document(text=render_imported(job, plan.imported, format), state=job.state, ran=True)
-    report = build_report(job, plan, trials)
+    return render_report(build_report(job, plan, trials), plan, trials, format, trial_id)
+
+
+def render_report(
+    report: Report, plan: JobPlan, trials: Sequence[EndedTrial], format: str, trial_id: str = ""
+) -> Document:
     if format in _OF_THE_REPORT:
         body = _OF_THE_REPORT[format](report)
     elif format == "repro" and trial_id:
@@ -47,7 +52,7 @@ def render(
         body = report_html(report, trials, plan.margin, whole=format == "html")
     ran = any(trial.outcome in COUNTED for trial in report.trials)
     return Document(
-        text=body, state=job.state, findings=report.findings, ran=ran, regression=report.regression
+        text=body, state=report.job.state, findings=report.findings, ran=ran, regression=report.regression
     )
 
 
