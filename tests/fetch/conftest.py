@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 from arcfleet_agent.engines.choose import runner
+from arcfleet_agent.fetch.cache import DownloadLimits
 from arcfleet_agent.fetch.fetcher import Fetcher
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.sandbox.program import Program
@@ -16,6 +17,7 @@ class Rig:
     def __init__(self, cache):
         self.cache = cache
         self.policy = Policy()
+        self.limits = DownloadLimits(pauses=(0, 0))
         self.progress = []
         self.log = []
 
@@ -26,7 +28,7 @@ class Rig:
         def progress(*step):
             self.progress.append(step)
 
-        return Fetcher(self.policy, self.cache, progress, self.log.append, keep)
+        return Fetcher(self.policy, self.cache, progress, self.log.append, keep, self.limits)
 
     def model(self, model, keep=()):
         with self.fetcher(keep) as fetcher:
@@ -72,12 +74,9 @@ def owner_home(tmp_path, monkeypatch):
 def hub(tmp_path, monkeypatch):
     from huggingface_hub import constants
 
-    from arcfleet_agent.fetch import download
-
     with Hub() as hub:
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "owners-hub"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(download, "PAUSES", (0, 0))
         yield hub

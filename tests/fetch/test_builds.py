@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -78,7 +79,8 @@ def test_a_compile_error_gives_its_line_and_is_remembered_for_a_while(rig, repos
     assert first.evidence == again.evidence
     assert first.evidence.startswith("ggml.c:1:20: error: ")
     assert builds_so_far(rig) == 1
-    monkeypatch.setattr(builds, "FAILURE_KEPT", 0)
+    later = time.time() + builds.FAILURE_KEPT
+    monkeypatch.setattr(time, "time", lambda: later)
     ending(rig.engine, engine)
     assert builds_so_far(rig) == 2
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from arcfleet_agent.fetch import download
+from arcfleet_agent.fetch.cache import DownloadLimits
 from arcfleet_agent.fetch.offer import offer
 from arcfleet_proto import artifacts
 from arcfleet_proto.outcomes import Outcome
@@ -78,16 +78,15 @@ def test_a_download_gets_over_faults(rig, hub, faults, ranges):
         ([401], Outcome.SKIPPED, "hf auth login"),
     ],
 )
-def test_a_failed_download_says_why_and_a_later_one_works(
-    rig, hub, monkeypatch, faults, outcome, words
-):
+def test_a_failed_download_says_why_and_a_later_one_works(rig, hub, faults, outcome, words):
     model, hub.faults = published(hub), list(faults)
-    with monkeypatch.context() as patch:
-        patch.setattr(download, "STALL_LIMIT", 0.1 if "stall" in faults else 60)
-        ended = ending(rig.model, model)
+    if "stall" in faults:
+        # The hub never sends, so the limit is reached however fast the machine is.
+        rig.limits = rig.limits._replace(silence=0.1)
+    ended = ending(rig.model, model)
     assert (ended.outcome, words in ended.cause) == (outcome, True), ended.cause
     assert cached(rig, model) == [False]
-    hub.faults = []
+    hub.faults, rig.limits = [], DownloadLimits()
     assert rig.model(model).path.read_bytes() == weights()
 
 
@@ -98,8 +97,8 @@ def test_a_later_trial_resumes_what_an_earlier_one_left(rig, hub):
     assert hub.requests[-1] == ("m.gguf", "bytes=50000-")
 
 
-def test_a_huge_file_comes_in_pieces(rig, hub, monkeypatch):
-    monkeypatch.setattr(download, "LONGEST_REQUEST", 60_000)
+def test_a_huge_file_comes_in_pieces(rig, hub):
+    rig.limits = DownloadLimits(request_size=60_000)
     assert rig.model(published(hub)).path.read_bytes() == weights()
     assert [asked for _, asked in hub.requests] == ["bytes=0-59999", "bytes=60000-"]
 

@@ -13,8 +13,6 @@ from tests.support.commands import arcfleet
 _JOBS = manual.ROOT / "jobs"
 # Whichever test comes first may wait for nearly all of the jobs.
 MARKS = [pytest.mark.slow, pytest.mark.timeout(1500)]
-# How far a busy machine may move a ratio of streams that really were timed.
-JITTER = 0.15
 _SMALL_HOST = """
 rigs: [{name: sim-b60-32gb, gpus: %d}]
 measure: []
@@ -116,10 +114,7 @@ class Runs:
         return Run({}, "", runs)
 
     def hangs(self):
-        # A hang takes the whole timeout, and a sound start must fit in it on a busy machine.
-        return self._on_the_small_host(
-            _GRAPHS + _GRAPHS_ON + "rounds: 16\ntimeout: 15 s", hang_rate=0.25
-        )
+        return self._on_the_small_host(_GRAPHS + _GRAPHS_ON + "rounds: 16", hang_rate=0.25)
 
     def no_device(self):
         return self._on_the_small_host(_OWN_BUILD, fault="no_device")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fleet.runs import JITTER, MARKS
+from tests.fleet.runs import MARKS
 
 pytestmark = MARKS
 RIGS = ("sim-b60", "sim-b70")
@@ -45,7 +45,7 @@ def test_garbled_speed_gives_no_ratio_and_sound_speed_does(commit_guilty, rig):
         for ref in REFS
     )
     assert (void["verdict"], void["ratio"]) == ("invalid", None)
-    assert sound["ratio"] == pytest.approx(0.8, rel=JITTER)
+    assert sound["ratio"] == pytest.approx(0.8, rel=0.02)
 
 
 def test_the_same_draft_heads_are_clean_on_the_cpu(commit_guilty, card_guilty):
@@ -72,7 +72,7 @@ def test_one_table_holds_all_three_rigs(cross_hardware):
     gains = {"sim-b390": 1.6, "sim-b60": 1.35, "sim-b70": 1.47}
     for rig, gain in gains.items():
         found = cross_hardware.comparison("mtp", "decode_tps@1", rig)
-        assert (found["verdict"], found["ratio"]) == ("better", pytest.approx(gain, rel=JITTER))
+        assert (found["verdict"], found["ratio"]) == ("better", pytest.approx(gain, rel=0.02))
     assert cross_hardware.report["answer"][0].startswith("On every rig, use mtp: it generates 1.")
     lines = cross_hardware.text.splitlines()
     assert any(line.split() == ["variant", *gains] for line in lines)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fleet.runs import JITTER, MARKS
+from tests.fleet.runs import MARKS
 from tests.simulation.machine import GiB
 
 pytestmark = MARKS
@@ -11,7 +11,7 @@ pytestmark = MARKS
 def test_graphs_decode_about_1_9_times_as_fast(graphs):
     found = graphs.comparison("graph", "decode_tps@1")
     assert (found["rig"], found["baseline"], found["verdict"]) == ("sim-b60", "eager", "better")
-    assert found["ratio"] == pytest.approx(1.88, rel=JITTER)
+    assert found["ratio"] == pytest.approx(1.88, rel=0.02)
 
 
 def test_the_first_sentence_says_what_graphs_gain_and_cost(graphs):

@@ -10,8 +10,11 @@ from arcfleet_controller.spec.plan import read_plan
 
 @pytest.fixture
 def pinned(tmp_path):
-    def run(text):
-        return pin(read_plan(text, "job.yaml"), text, tmp_path / "cache")
+    """Its releases are those that the `channel` fixture publishes."""
+
+    def run(text, **options):
+        options = {"channel": (tmp_path / "channel").as_uri()} | options
+        return pin(read_plan(text, "job.yaml"), text, tmp_path / "cache", **options)
 
     return run
 

@@ -1,8 +1,8 @@
 import json
+from functools import partial
 
 import pytest
 
-from arcfleet_controller.pinning import releases
 from arcfleet_proto.errors import BadInput, Unreachable
 
 DIGEST = "sha256:" + "3" * 64
@@ -17,7 +17,7 @@ def engines(plan):
 
 
 @pytest.fixture
-def channel(tmp_path, monkeypatch):
+def channel(tmp_path):
     builds = [("999", "cpu_0"), ("1000", "cpu_0"), ("1000", "cpu_1"), ("1200", "cpu_0")]
     packages = {
         f"llama.cpp-{version}-{build}.conda": {
@@ -32,7 +32,6 @@ def channel(tmp_path, monkeypatch):
     index = tmp_path / "channel" / "linux-64" / "repodata.json"
     index.parent.mkdir(parents=True)
     index.write_text(json.dumps({"packages": {}, "packages.conda": packages}))
-    monkeypatch.setattr(releases, "CHANNEL", index.parents[1].as_uri())
     return index
 
 
@@ -59,9 +58,9 @@ def test_the_latest_release_is_pinned_in_a_file_of_any_layout(pinned, channel, t
     assert again == plan
 
 
-def test_the_demos_release_needs_no_network(pinned, server, monkeypatch):
+def test_the_demos_release_needs_no_network(pinned, server):
     server.answer = lambda _: (400, {}, "")
-    monkeypatch.setattr(releases, "CHANNEL", f"{server.url}/channel")
+    pinned = partial(pinned, channel=f"{server.url}/channel")
     text = job("{release: b9222}")
     assert (pinned(text).pinned_source, server.asked) == (text, [])
     with pytest.raises(Unreachable, match="cannot list"):

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from arcfleet_controller.pinning import pinner
 from arcfleet_proto.errors import BadInput, Unreachable
 from tests.support.repository import github_at
 
@@ -132,6 +131,6 @@ def test_a_failing_or_silent_server_is_unreachable(pinned, server, monkeypatch):
         pinned(job())
     with socket.create_server(("127.0.0.1", 0)) as silent:
         redirect(monkeypatch, f"http://127.0.0.1:{silent.getsockname()[1]}")
-        monkeypatch.setattr(pinner, "TIME_LIMIT", 0.2)
+        # The server never answers, so the limit is reached however fast the machine is.
         with pytest.raises(Unreachable, match=r"in time|took more"):
-            pinned(job())
+            pinned(job(), time_limit=0.2)

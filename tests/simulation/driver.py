@@ -44,7 +44,11 @@ class Driver:
 
         class Handler(socketserver.StreamRequestHandler):
             def handle(self):
-                start = driver._next_start() if self.rfile.readline() == b"start\n" else {}
+                said = self.rfile.readline()
+                if said == b"hang\n":
+                    # For kernel/trial_clock.py.
+                    (driver._machine.root / "engine-hung").touch()
+                start = driver._next_start() if said == b"start\n" else {}
                 self.wfile.write(json.dumps(driver._describe() | start).encode())
 
         folder = os.open(self._library, os.O_PATH)

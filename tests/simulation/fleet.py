@@ -13,7 +13,6 @@ from tests.simulation.repository import make_repository
 from tests.simulation.rigs import IMAGE, Rig
 from tests.support.hub import Hub
 
-# A timed reply still lasts a tenth of a second or more, which outweighs a busy machine's jitter.
 SPED_UP = Conditions(speedup=30, wait_speedup=500)
 
 

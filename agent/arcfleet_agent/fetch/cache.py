@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from arcfleet_agent.fetch import records
 from arcfleet_agent.fetch.records import Record
@@ -57,6 +57,14 @@ def remove(folder: Path) -> None:
     for record in (record_of(folder), *folder.glob(f"*/{_RECORD}")):
         record.unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+class DownloadLimits(NamedTuple):
+    silence: float = 60.0
+    # Seconds before each further try. A try that gets further than any before starts them again.
+    pauses: tuple[float, ...] = (0.0, 1.0, 4.0)
+    # The hub serves no more than 50 GB in one answer.
+    request_size: int = 16 << 30
 
 
 class Cache:

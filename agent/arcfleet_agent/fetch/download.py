@@ -14,18 +14,13 @@ import huggingface_hub as hub
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from arcfleet_agent.fetch import hashes
-from arcfleet_agent.fetch.cache import Progress
+from arcfleet_agent.fetch.cache import DownloadLimits, Progress
 from arcfleet_proto import hub_errors
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.states import Stage
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import Model, ModelFile
 
-STALL_LIMIT = 60.0
-# Seconds before each further try. A try that gets further than any before starts the list again.
-PAUSES = (0.0, 1.0, 4.0)
-# The hub serves no more than 50 GB in one answer.
-LONGEST_REQUEST = 16 << 30
 # Seconds of rate limits that are waited out with no progress. The hub's window is five minutes.
 _LONGEST_WAIT = 900.0
 _SHA256 = re.compile('"?([0-9a-f]{64})"?')
@@ -41,12 +36,14 @@ def owners_copies(model: Model, file: ModelFile) -> list[Path]:
     return copies
 
 
-def download(model: Model, file: ModelFile, partial: Path, progress: Progress) -> str:
+def download(
+    model: Model, file: ModelFile, partial: Path, progress: Progress, limits: DownloadLimits
+) -> str:
     """Completes `partial` and returns its SHA-256. What is wrong is fetched once more."""
     url = hub.hf_hub_url(model.repo, file.path, revision=model.revision)
     for _ in range(2):
         partial.touch()
-        told = _complete(url, file, partial, progress)
+        told = _complete(url, file, partial, progress, limits)
         # The controller is not told a gated file's hash, but an owner who has logged in is.
         expected = file.sha256 or told
         digest = hashes.of_file(partial, progress, file.path)
@@ -57,15 +54,17 @@ def download(model: Model, file: ModelFile, partial: Path, progress: Progress) -
     raise TrialEnded(Outcome.RIG_ERROR, f"the download of {file.path} is corrupt", evidence)
 
 
-def _complete(url: str, file: ModelFile, partial: Path, progress: Progress) -> str:
+def _complete(
+    url: str, file: ModelFile, partial: Path, progress: Progress, limits: DownloadLimits
+) -> str:
     """Returns the file's SHA-256 as the hub gave it, if it did."""
-    furthest, pauses, waited, told = partial.stat().st_size, list(PAUSES), 0.0, ""
+    furthest, pauses, waited, told = partial.stat().st_size, list(limits.pauses), 0.0, ""
     while partial.stat().st_size < file.size:
         try:
-            told = _append(url, file, partial, progress)
+            told = _append(url, file, partial, progress, limits)
             trouble = "it ended early"
         except httpx2.TimeoutException:
-            trouble = f"it stalled for {STALL_LIMIT:g} s"
+            trouble = f"it stalled for {limits.silence:g} s"
         except httpx2.HTTPStatusError as error:
             who = "the hub's CDN" if error.response.history else "the hub"
             trouble = f"{who} answered {error.response.status_code}"
@@ -78,7 +77,7 @@ def _complete(url: str, file: ModelFile, partial: Path, progress: Progress) -> s
         except httpx2.HTTPError as error:
             trouble = one_line(str(error))
         if partial.stat().st_size > furthest:
-            furthest, pauses, waited = partial.stat().st_size, list(PAUSES), 0.0
+            furthest, pauses, waited = partial.stat().st_size, list(limits.pauses), 0.0
         elif pauses:
             time.sleep(pauses.pop(0))
         else:
@@ -92,15 +91,17 @@ def _wait(seconds: float, file: ModelFile, progress: Progress) -> None:
         time.sleep(1)
 
 
-def _append(url: str, file: ModelFile, partial: Path, progress: Progress) -> str:
+def _append(
+    url: str, file: ModelFile, partial: Path, progress: Progress, limits: DownloadLimits
+) -> str:
     headers = build_hf_headers(library_name="arcfleet") | {"Accept-Encoding": "identity"}
     start = partial.stat().st_size
-    if file.size - start > LONGEST_REQUEST:
-        headers["Range"] = f"bytes={start}-{start + LONGEST_REQUEST - 1}"
+    if file.size - start > limits.request_size:
+        headers["Range"] = f"bytes={start}-{start + limits.request_size - 1}"
     elif start:
         headers["Range"] = f"bytes={start}-"
     request = hub.get_session().stream(
-        "GET", url, headers=headers, timeout=STALL_LIMIT, follow_redirects=True
+        "GET", url, headers=headers, timeout=limits.silence, follow_redirects=True
     )
     with request as response:
         if hub_errors.is_refusal(response):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from arcfleet_agent.fetch.cache import DISK_FULL, Cache, Log, Progress
+from arcfleet_agent.fetch.cache import DISK_FULL, Cache, DownloadLimits, Log, Progress
 from arcfleet_agent.fetch.installer import Installation, Installer, own_engine
 from arcfleet_agent.fetch.models import Weights, hub_model, local_model
 from arcfleet_agent.fetch.toolchains import toolchain
@@ -19,6 +19,7 @@ from arcfleet_proto.v1.trial_pb2 import Config, Engine, Model
 
 _PROGRESS_INTERVAL = 0.25
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LIMITS = DownloadLimits()
 
 
 class Fetcher:
@@ -34,8 +35,9 @@ class Fetcher:
         progress: Progress,
         log: Log,
         keep: Iterable[Config] = (),
+        limits: DownloadLimits = _LIMITS,
     ) -> None:
-        self._policy = policy
+        self._policy, self._limits = policy, limits
         keys = [key for config in keep for key in artifacts.keys(config)]
         self._cache = Cache(cache_dir.absolute(), policy.disk, keys, _thinned(progress), log)
 
@@ -59,7 +61,7 @@ class Fetcher:
         with _as_rig_error(model):
             if model.local:
                 return local_model(model.local, self._policy.model_dirs, self._cache)
-            return hub_model(model, self._cache)
+            return hub_model(model, self._cache, self._limits)
 
     def logits(self, name: str) -> Path:
         """Names a folder for what one trial leaves for others. It counts towards the quota."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from arcfleet_agent.fetch import hashes, records
-from arcfleet_agent.fetch.cache import Cache, record_of, seal, size_of
+from arcfleet_agent.fetch.cache import Cache, DownloadLimits, record_of, seal, size_of
 from arcfleet_agent.fetch.headers import model_facts
 from arcfleet_agent.fetch.records import Record
 from arcfleet_agent.policy.folders import locate
@@ -24,12 +24,12 @@ class Weights:
     recipe_path: str
 
 
-def hub_model(model: Model, cache: Cache) -> Weights:
+def hub_model(model: Model, cache: Cache, limits: DownloadLimits) -> Weights:
     folder = cache.use("models", artifacts.key(model))
-    record = cache.once(folder, lambda: _assemble(model, folder, cache))
+    record = cache.once(folder, lambda: _assemble(model, folder, cache, limits))
     if any(file.sha256 not in ("", record["hashes"][file.path]) for file in model.files):
         with cache.writing(folder):
-            record = _assemble(model, folder, cache)
+            record = _assemble(model, folder, cache, limits)
     paths = [file.path for file in model.files]
     hashed = paths if _entry(model) else map(str, hashes.telling(map(Path, paths)))
     name = f"models/{model.repo}"
@@ -50,7 +50,7 @@ def _entry(model: Model) -> str:
     return first if first.lower().endswith(".gguf") else ""
 
 
-def _assemble(model: Model, folder: Path, cache: Cache) -> Record:
+def _assemble(model: Model, folder: Path, cache: Cache, limits: DownloadLimits) -> Record:
     from arcfleet_agent.fetch.download import download
 
     found = {file.path: _adopt(model, file, folder, cache) for file in model.files}
@@ -61,7 +61,7 @@ def _assemble(model: Model, folder: Path, cache: Cache) -> Record:
     (folder / "partial").mkdir(exist_ok=True)
     for file in missing:
         partial = folder / "partial" / records.name_for(file.path, file.size)
-        found[file.path] = download(model, file, partial, cache.progress)
+        found[file.path] = download(model, file, partial, cache.progress, limits)
         partial.replace(folder / "files" / file.path)
     files = [folder / "files" / file.path for file in model.files]
     record = {"hashes": found, "facts": model_facts(folder / "files" / _entry(model), files)}

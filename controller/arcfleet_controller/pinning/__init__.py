@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from arcfleet_controller.pinning.pinner import Pinner
+from arcfleet_controller.pinning.releases import CHANNEL
 from arcfleet_controller.spec import pins
 from arcfleet_controller.spec.model import Job
 from arcfleet_controller.spec.plan import MAX_PLAN_BYTES
@@ -12,12 +13,18 @@ from arcfleet_proto.errors import BadInput
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 
-def pin(plan: JobPlan, source: str, cache_dir: Path) -> JobPlan:
+def pin(
+    plan: JobPlan,
+    source: str,
+    cache_dir: Path,
+    channel: str = CHANNEL,
+    time_limit: float = 600.0,
+) -> JobPlan:
     """A pinned copy of the plan that `source` gave. It blocks, so keep it off an event loop.
 
     Raises BadInput for a name that does not exist, and Unreachable where the network fails.
     """
-    pinner = Pinner(documents.load(source, plan.name, Job).pinned, cache_dir)
+    pinner = Pinner(documents.load(source, plan.name, Job).pinned, cache_dir, channel, time_limit)
     pinned = JobPlan()
     pinned.CopyFrom(plan)
     del pinned.variants[:]

@@ -12,24 +12,23 @@ from arcfleet_proto.errors import BadInput, Unreachable
 from arcfleet_proto.v1.trial_pb2 import Config, Engine
 
 MAX_STEPS = 4096
-TIME_LIMIT = 600.0
 # An exact release can do without the list of releases, so it waits less for it.
 _RELEASE_CHECK_TIME = 30.0
 
 
 class Pinner:
-    def __init__(self, pinned: Pinned, cache_dir: Path) -> None:
+    def __init__(self, pinned: Pinned, cache_dir: Path, channel: str, time_limit: float) -> None:
         self.pinned = pinned
         # Those of the commits that `versions` has listed.
         self.subjects: dict[str, str] = {}
-        self._cache_dir = cache_dir
-        self._deadline = time.monotonic() + TIME_LIMIT
+        self._cache_dir, self._channel, self._time_limit = cache_dir, channel, time_limit
+        self._deadline = time.monotonic() + time_limit
         self._repositories: dict[str, Repository] = {}
         self._hub = hub.Hub(cache_dir / "hub")
 
     def pin(self, config: Config) -> None:
         if time.monotonic() > self._deadline:
-            raise Unreachable(f"pinning the job took more than {TIME_LIMIT / 60:.0f} minutes")
+            raise Unreachable(f"pinning the job took more than {self._time_limit / 60:.0f} minutes")
         pins.apply(self.pinned, config)
         self._look_up(config.engine)
         pins.apply(self.pinned, config)
@@ -95,10 +94,12 @@ class Pinner:
     def _releases_if_listed(self) -> list[str]:
         """A rig may have the release, or reach conda-forge, when the controller cannot."""
         try:
-            return releases.published(self._cache_dir / "conda-forge", _RELEASE_CHECK_TIME)
+            return releases.published(
+                self._cache_dir / "conda-forge", _RELEASE_CHECK_TIME, self._channel
+            )
         except Unreachable:
             return []
 
     @cached_property
     def _releases(self) -> list[str]:
-        return releases.published(self._cache_dir / "conda-forge")
+        return releases.published(self._cache_dir / "conda-forge", channel=self._channel)

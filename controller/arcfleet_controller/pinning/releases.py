@@ -15,14 +15,16 @@ _TIME_LIMIT = 180.0
 _LIST = "releases.txt"
 
 
-def published(cache_dir: Path, time_limit: float = _TIME_LIMIT) -> list[str]:
+def published(
+    cache_dir: Path, time_limit: float = _TIME_LIMIT, channel: str = CHANNEL
+) -> list[str]:
     """Lists them oldest first."""
     # Slow to import, and most jobs never need it.
     from rattler import Gateway
     from rattler.exceptions import GatewayError
 
     query = Gateway(cache_dir=cache_dir).query(
-        [CHANNEL], ["linux-64"], [DEFAULT_ENGINE], recursive=False
+        [channel], ["linux-64"], [DEFAULT_ENGINE], recursive=False
     )
     try:
         found = asyncio.run(asyncio.wait_for(query, time_limit))

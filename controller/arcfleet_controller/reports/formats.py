@@ -52,7 +52,11 @@ def render_report(
         body = report_html(report, trials, plan.margin, whole=format == "html")
     ran = any(trial.outcome in COUNTED for trial in report.trials)
     return Document(
-        text=body, state=report.job.state, findings=report.findings, ran=ran, regression=report.regression
+        text=body,
+        state=report.job.state,
+        findings=report.findings,
+        ran=ran,
+        regression=report.regression,
     )
 
 

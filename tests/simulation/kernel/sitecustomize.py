@@ -1,6 +1,7 @@
 """Python imports this at start-up in every process that has `Machine.env()` as its environment.
 
 It imitates nothing itself: it hands open(2) and ioctl(2) to the simulated kernel in answers.py.
+A trial's process also gets the clock of trial_clock.py.
 """
 
 import fcntl
@@ -35,3 +36,7 @@ def _open_simulated(path, *arguments, **options):
 if os.path.exists(f"{_ROOT}/state.json"):
     os.open = _open_simulated
     fcntl.ioctl = lambda *arguments: (_kernel().ioctl if _kernels else _ioctl)(*arguments)
+    if "arcfleet_agent.trial" in sys.orig_argv:
+        import trial_clock
+
+        trial_clock.install(_ROOT)

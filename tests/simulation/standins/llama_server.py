@@ -69,8 +69,9 @@ class _Server:
             for line in (*error.args, "srv          main: exiting due to model loading error"):
                 _log(line, "E")
             sys.exit(1)
-        if not model.runtime.hangs:
-            self._announce(f"http://127.0.0.1:{flags['port']}")
+        if model.runtime.hangs:
+            model.runtime.hang()
+        self._announce(f"http://127.0.0.1:{flags['port']}")
         signal.pause()
 
     def _announce(self, address):
@@ -104,7 +105,9 @@ class _Server:
         elif path == "/tokenize":
             exchange.reply(200, {"tokens": list(map(token_id, tokenize(exchange.body["content"])))})
         elif path == "/v1/chat/completions":
+            asked = time.monotonic()
             with self._slots:
+                exchange.queued = time.monotonic() - asked
                 self._chat(exchange)
         else:
             exchange.reply(404, _error(404, "not_found_error", "File Not Found"))

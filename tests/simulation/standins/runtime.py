@@ -5,6 +5,7 @@ Its cards imitate the list that ggml/src/ggml-sycl/dpct/helper.hpp gets from the
 
 import json
 import os
+import signal
 import socket
 import time
 
@@ -22,12 +23,11 @@ class Runtime:
     """Has as attributes the fields of Conditions (../driver.py), and the rest that it is told."""
 
     def __init__(self, starts_engine=True):
-        folder = os.open(LIBRARY, os.O_PATH)
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(f"/proc/self/fd/{folder}/driver.sock")
-            line.sendall(b"start\n" if starts_engine else b"look\n")
-            vars(self).update(json.load(line.makefile()))
-        os.close(folder)
+        vars(self).update(_tell_driver(b"start\n" if starts_engine else b"look\n"))
+
+    def hang(self):
+        _tell_driver(b"hang\n")
+        signal.pause()
 
     def wait_time(self, seconds):
         """What is left, in this simulation, of a wait for loading, a prompt or llama-bench."""
@@ -57,6 +57,15 @@ class Runtime:
             so_far = min(pinned, so_far + _SCARCE_STEP)
             hold.set(pinned=so_far)
         return True
+
+
+def _tell_driver(word):
+    folder = os.open(LIBRARY, os.O_PATH)
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(f"/proc/self/fd/{folder}/driver.sock")
+        os.close(folder)
+        line.sendall(word)
+        return json.load(line.makefile())
 
 
 def describe(card):

@@ -163,7 +163,7 @@ class _Server:
         if self._runtime.hangs:
             line = "No available shared memory broadcast block found in 60 seconds."
             _log("shm_broadcast.py:705", line)
-            signal.pause()
+            self._runtime.hang()
         if self._mode != "eager":
             _log("monitor.py:53", "torch.compile took 18.32 s in total")
         _log("kv_cache_utils.py:2146", "GPU KV cache size: 114,432 tokens")

@@ -56,6 +56,8 @@ class Exchange:
         self._connection = connection
         self.path = first_line.split()[1].decode()
         self.headers = {}
+        # Seconds for which it waited for a slot.
+        self.queued = 0.0
         while line := incoming.readline().strip():
             name, _, value = line.decode().partition(":")
             self.headers[name.lower()] = value.strip()
@@ -77,18 +79,21 @@ class Exchange:
     def stream(self, events):
         """Sends (seconds after the last, event) against absolute deadlines: lateness never adds up.
 
-        The clock starts when the first event has left.
+        The clock starts when the first event has left. A comment, which upstream does not send,
+        tells ../kernel/trial_clock.py how long after the request each event was due.
         """
         self._connection.sendall(_head(200, "text/event-stream", "Transfer-Encoding: chunked"))
         waiting, deadline, sent = b"", time.monotonic(), None
+        due = self.queued
         for gap, event in events:
             if waiting and gap and (sent is None or deadline + gap - sent > _SHORTEST_SLEEP):
                 _sleep_until(deadline)
                 self._connection.sendall(waiting)
                 waiting = b""
                 deadline = sent = time.monotonic() if sent is None else deadline
-            deadline += gap
-            data = f"data: {event if isinstance(event, str) else _json(event)}\n\n".encode()
+            deadline, due = deadline + gap, due + gap
+            text = event if isinstance(event, str) else _json(event)
+            data = f": due {due:.9f}\ndata: {text}\n\n".encode()
             waiting += b"%x\r\n%s\r\n" % (len(data), data)
         _sleep_until(deadline)
         self._connection.sendall(waiting + b"0\r\n\r\n")
