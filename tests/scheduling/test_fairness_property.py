@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arcfleet_controller.scheduler.core import fairness
-from arcfleet_controller.scheduler.core.matching import Pools
+from arcfleet_controller.scheduler.core.pools import Pools
 from arcfleet_controller.scheduler.core.state import KnownRig, ScheduledJob, Seat
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_proto.v1.plan_pb2 import JobPlan

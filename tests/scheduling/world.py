@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from unittest import mock
 
@@ -97,6 +97,17 @@ class World:
         self.agents[name] = Agent(rig_info(machine or name, *cards, **facts))
         self.connect(name)
 
+    def add_rigs(self, number, cards, unavailable=""):
+        """Adds many at once, each with one of the cards in turn."""
+        events = []
+        with self.database.writing() as connection:
+            for name, card in zip((f"rig-{n}" for n in range(number)), cycle(cards)):
+                access.issue_token(connection, name, "rig")
+                agent = self.agents[name] = Agent(rig_info(name, card), True, unavailable)
+                said = FromAgent(rig=agent.info), self._state(agent)
+                events += [RigMessage(name, message) for message in said]
+        self._tell(*events)
+
     def job(self, *lines, by="ann", **options):
         return ScheduledJob("", _plan(job_text(*lines, **options)), by, self.scheduler.pools)
 
@@ -109,8 +120,11 @@ class World:
 
     def offer(self, text, by="ann", dry_run=False):
         """Submits a job as the Gateway does, so that it may be refused."""
+        return self.call(self.submission(_plan(text), by, dry_run))
+
+    def submission(self, plan, by="ann", dry_run=False):
         request = SubmitRequest(submission=str(next(_serial)), dry_run=dry_run)
-        return self.call(self.service.submit(request, _plan(text), by, list(self.agents)))
+        return self.service.submit(request, plan, by, list(self.agents))
 
     def cancel(self, job_id):
         self.call(self.service.cancel(job_id, Member(role="admin")))

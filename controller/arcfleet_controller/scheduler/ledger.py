@@ -1,7 +1,8 @@
 """Writes the scheduler's changes, inside the transaction that its caller holds."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
@@ -9,6 +10,7 @@ from sqlalchemy import Connection, Table, bindparam, delete, insert, select, upd
 from arcfleet_controller.scheduler.core import fairness
 from arcfleet_controller.scheduler.core.state import KnownRig, OpenRound, ScheduledJob, Seat
 from arcfleet_controller.store import job_queries
+from arcfleet_controller.store.database import Database
 from arcfleet_controller.store.tables import jobs, late_results, results, rigs, seats, trials
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.text import NAME, one_line, printable
@@ -19,10 +21,23 @@ _OUTCOMES = select(trials.c.id, trials.c.outcome).where(trials.c.job_id == bindp
 _OUTCOMES_OF_SEAT = _OUTCOMES.where(trials.c.rig == bindparam("rig"))
 _SAVE_RIG = update(rigs).where(rigs.c.name == bindparam("rig"))
 _ADD_TRIALS = insert(trials)
+_DELETE_SEAT = delete(seats).filter_by(job_id=bindparam("job_id"), number=bindparam("number"))
+_ADD_SEATS = insert(seats)
 
 
 class SqlLedger:
     connection: Connection
+
+    def __init__(self) -> None:
+        self._changed_seats: dict[Seat, None] = {}
+
+    @contextmanager
+    def writing(self, database: Database) -> Iterator[None]:
+        """Seats are written last and together, since one job may change thousands."""
+        self._changed_seats = {}
+        with database.writing() as self.connection:
+            yield
+            self._write_seats()
 
     def next_job_id(self) -> str:
         return str(job_queries.next_job_id(self.connection))
@@ -66,9 +81,7 @@ class SqlLedger:
             self.connection.execute(_SAVE_RIG, rows)
 
     def save_seat(self, seat: Seat) -> None:
-        values = {"selector": seat.selector, "kind": seat.kind, "rig": seat.rig, "open": seat.open}
-        key = {"job_id": int(seat.job.id), "number": seat.number}
-        self._put(seats, key, {**values, "reason": printable(seat.reason), "cards": seat.cards})
+        self._changed_seats[seat] = None
 
     def open_round(self, round: OpenRound) -> None:
         shared = {"job_id": int(round.seat.job.id), "rig": round.rig, "round": round.number}
@@ -152,6 +165,17 @@ class SqlLedger:
             ]
             self.connection.execute(insert(results), [row | {"job_id": number} for row in texts])
         self._update_job(job_id, summarised=True)
+
+    def _write_seats(self) -> None:
+        rows = [
+            {"job_id": int(seat.job.id), "number": seat.number, "selector": seat.selector}
+            | {"kind": seat.kind, "rig": seat.rig, "open": seat.open, "cards": seat.cards}
+            | {"reason": printable(seat.reason)}
+            for seat in self._changed_seats
+        ]
+        if rows:
+            self.connection.execute(_DELETE_SEAT, rows)
+            self.connection.execute(_ADD_SEATS, rows)
 
     def _update_job(self, job_id: str, **values: object) -> None:
         self.connection.execute(update(jobs).where(jobs.c.id == int(job_id)), values)

@@ -96,7 +96,8 @@ def _recover_seats(
             seat.cards = _cards_of_old_seat(connection, seat, scheduler.rigs[seat.rig].info)
             where = seats.c.job_id == row.job_id, seats.c.number == row.number
             connection.execute(update(seats).where(*where).values(cards=seat.cards))
-        seat.waiting_since, seat.attended_at = scheduler.now, rigs_due_at
+        seat.begin_waiting(scheduler.now)
+        seat.attended_at = rigs_due_at
         job.add_seat(seat)
 
 

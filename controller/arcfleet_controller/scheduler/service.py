@@ -80,7 +80,7 @@ class SchedulerService:
         """Rebuilds the scheduler from the store, with no rig connected, and begins a session."""
         self._end_session()
         scheduler = Scheduler(self._ledger, self._settings.lease)
-        with self._database.writing() as self._ledger.connection:
+        with self._ledger.writing(self._database):
             scheduler.now = self._clock()
             recover(self._ledger.connection, scheduler, scheduler.now + LONGEST_REDIAL_PAUSE)
         self._queue_missing_summaries(scheduler)
@@ -95,7 +95,7 @@ class SchedulerService:
         """Every change happens in here. One that fails ends the session, and its messages."""
         scheduler = self.scheduler
         try:
-            with self._database.writing() as self._ledger.connection:
+            with self._ledger.writing(self._database):
                 scheduler.now = self._clock()
                 yield Transaction(scheduler, self._ledger, self._health, self._unjudged)
                 delays = scheduler.dispatch()

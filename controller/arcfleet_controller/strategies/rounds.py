@@ -71,6 +71,11 @@ def review(
     return Review(order, unchecked, 0, outcomes, settled_up_to=too_many - 1)
 
 
+def first_order(plan: JobPlan, opening: Review, seed: str) -> tuple[str, ...]:
+    """Puts the round of a review of no trials in the order that `review` gives for this seed."""
+    return _controls_first(plan, _order(list(opening.next_round), seed, 0), opening.probes)
+
+
 def _order(names: list[str], seed: str, rounds_run: int) -> tuple[str, ...]:
     """Every second round mirrors the one before it, which cancels a steady drift."""
     order = sorted(

@@ -49,6 +49,8 @@ class EngineDescription:
     optional_programs: tuple[str, ...] = ()
     # A job may get it by these of `release`, `git` and `image`. Any engine may be `local`.
     sources: tuple[str, ...] = ()
+    # Its images are built for a card, so a job that asks for the CPU must say so.
+    image_needs_card = False
     # These are known to exist without a look at the network.
     known_releases: tuple[str, ...] = ()
     # Without it, a hub repository means its safetensors.

@@ -146,6 +146,7 @@ class _Vllm(EngineDescription):
     name, title = "vllm", "vLLM"
     programs = ("vllm",)
     sources = ("image",)
+    image_needs_card = True
     flags = ROWS
     takes_abbreviations = True
     knobs = staticmethod(vllm_knobs.knobs)

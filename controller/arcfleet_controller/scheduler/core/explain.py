@@ -7,6 +7,7 @@ from itertools import islice
 
 from arcfleet_controller.reports.wording import listed
 from arcfleet_controller.scheduler.core import fairness, matching, seating
+from arcfleet_controller.scheduler.core.pools import Pool
 from arcfleet_controller.scheduler.core.scheduler import Scheduler
 from arcfleet_controller.scheduler.core.seat_states import ROUND_IS_OUT, SeatState
 from arcfleet_controller.scheduler.core.state import KnownRig, ScheduledJob, Seat
@@ -27,21 +28,13 @@ _REASONS = 3
 _KnownRefusals = dict[tuple[int, bool, bytes], dict[str, str]]
 
 
-def trials_left(job: ScheduledJob) -> int:
-    return sum(seat.trials_left for seat in job.seats if seat.open)
-
-
 def backlog(scheduler: Scheduler) -> tuple[int, float]:
     """Returns the trials not yet given out, and the longest that a job has had no round."""
     out = [rig.round for rig in scheduler.rigs.values() if rig.round and rig.working]
     active = {round.seat.job for round in out}
     jobs = scheduler.open_jobs.values()
-    waits = (
-        scheduler.now - max(seat.waiting_since for seat in job.seats)
-        for job in jobs
-        if job not in active
-    )
-    waiting = sum(map(trials_left, jobs)) - sum(len(round.pending) for round in out)
+    waits = (scheduler.now - job.waiting_since for job in jobs if job not in active)
+    waiting = sum(job.trials_left for job in jobs) - sum(len(round.pending) for round in out)
     return max(0, waiting), max(waits, default=0.0)
 
 
@@ -79,7 +72,7 @@ def dry_run_status(scheduler: Scheduler, job: ScheduledJob) -> JobStatus:
         name=job.plan.name,
         state=JobState.DRY_RUN,
         description=job.plan.description,
-        trials_left=trials_left(job),
+        trials_left=job.trials_left,
         rigs=placements(scheduler, job),
     )
 
@@ -110,7 +103,7 @@ def placements(scheduler: Scheduler, job: ScheduledJob) -> list[Placement]:
     for rig in rigs:
         if rig.name in job.seat_of:
             continue
-        seat = seating.seat_for(job, rig.name, scheduler.rigs)
+        seat = seating.seat_for(job, rig.name)
         if seat and (free := vacant[seat.selector, seat.kind]):
             rows.append(_seat_row(scheduler, free.pop(), rig, known))
         else:
@@ -133,7 +126,7 @@ def standings(scheduler: Scheduler, jobs: Iterable[ScheduledJob]) -> dict[str, J
         return _places(rig, scheduler.seats_in_turn(rig))
 
     @cache
-    def readiest(pool: matching.Pool, kind: str) -> list[KnownRig]:
+    def readiest(pool: Pool, kind: str) -> list[KnownRig]:
         return sorted((rigs[name] for name in pool.names(kind)), key=_readiness)
 
     def waiting(job: ScheduledJob) -> JobStatus:
@@ -144,7 +137,7 @@ def standings(scheduler: Scheduler, jobs: Iterable[ScheduledJob]) -> dict[str, J
         obstacles = []
         for seat, *_ in job.vacant.values():
             fitting = readiest(seat.pool, seat.kind)
-            free = (rig for rig in fitting if seating.seat_for(job, rig.name, rigs) is seat)
+            free = (rig for rig in fitting if seating.seat_for(job, rig.name) is seat)
             takers = dict.fromkeys(islice(free, _RIGS_FOR_A_PLACE), seat)
             seats |= takers
             obstacles += [] if takers else [_why_vacant(seat, with_pause)]
@@ -161,7 +154,7 @@ def standings(scheduler: Scheduler, jobs: Iterable[ScheduledJob]) -> dict[str, J
     found = {}
     for job in jobs:
         found[job.id] = JobStatus() if job in working else waiting(job)
-        found[job.id].trials_left = trials_left(job)
+        found[job.id].trials_left = job.trials_left
     return found
 
 
@@ -196,7 +189,7 @@ def _seat_row(
         row.state, row.jobs_ahead = PlacementState.CHOSEN, places[seat.job] - 1
         obstacle = _obstacle(seat, rig, scheduler.now)
         row.held_up = bool(obstacle)
-        row.reason = obstacle or f"it fits {matching.describe(seat.demand.selector)}"
+        row.reason = obstacle or f"it fits {seat.demand.description}"
         if not row.trials_done:
             downloads = seat.demand.downloads(rig.info)
             if len(downloads) > _DOWNLOADS:
@@ -228,8 +221,8 @@ def _obstacle(seat: Seat, rig: KnownRig, now: float) -> str:
         return "it is offline"
     if rig.unavailable:
         return rig.unavailable
-    fit = seat.demand.fit(rig.name, rig.info)
-    if fit.misses or fit.doubt:
+    if not seat.pool.is_willing(rig.name):
+        fit = seat.demand.fit(rig.name, rig.info)
         return "; ".join(fit.misses) or f"it will probably refuse: {fit.doubt}"
     if missing := seat.missing_cards(rig):
         return f"it waits for its {matching.describe_cards(missing)}, on which the job began"
@@ -255,7 +248,7 @@ def _paused_rigs(rigs: Iterable[KnownRig], demands: Sequence[matching.Demand]) -
 
 
 def _why_vacant(seat: Seat, rigs: Iterable[KnownRig]) -> str:
-    wanted = seat.kind or matching.describe(seat.demand.selector)
+    wanted = seat.kind or seat.demand.description
     free = (rig for rig in rigs if rig.name not in seat.job.seat_of)
     return next(iter(_paused_rigs(free, [seat.demand])), f"no enrolled rig is left for {wanted}")
 

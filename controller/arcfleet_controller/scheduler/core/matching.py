@@ -1,17 +1,13 @@
-"""Whether a rig can take a selector's place in a job, and with which cards.
-
-The rigs that fit are kept in pools, so that no decision has to search the fleet.
-"""
+"""Whether a rig can take a selector's place in a job, and with which cards."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from arcfleet_controller.spec.sizes import round_sizes
-from arcfleet_proto import artifacts, features, flags, hardware, names, units
+from arcfleet_proto import artifacts, engines, features, flags, hardware, names, units
 from arcfleet_proto.bounds import MAX_ROUND_BYTES
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.states import Backend
@@ -62,6 +58,7 @@ class Demand:
         makers = {VENDOR_OF_BACKEND.get(config.engine.backend, "") for config in configs}
         self._vendor = makers.pop() if len(makers) == 1 else ""
         self.selector = _narrowed(plan.selectors[index], self._vendor)
+        self.description = describe(self.selector)
         self._name = self.selector.name.lower()
         self._features = features.needed(configs, plan.probes)
         self._runs_tasks = any(kind_of(probe).task_suite(probe) for probe in plan.probes)
@@ -73,8 +70,9 @@ class Demand:
             for config in configs
         )
         self._needs_card = all(map(_needs_card, configs))
-        self._configs = list({artifacts.keys(config): config for config in configs}.values())
-        self._uses = tuple(dict.fromkeys(map(_use, self._configs)))
+        distinct = {artifacts.keys(config): config for config in configs}.values()
+        self._uses = tuple(dict.fromkeys(map(_use, distinct)))
+        self._downloads = _downloads(distinct)
         # Equal for two demands that the same rigs fit.
         selector = self.selector.SerializeToString(deterministic=True)
         self.key = (
@@ -125,17 +123,8 @@ class Demand:
         return Fit(doubt=doubt)
 
     def downloads(self, rig: RigInfo) -> list[str]:
-        wanted: dict[str, str] = {}
-        for config in self._configs:
-            if not config.engine.local:
-                verb = "build" if config.engine.git else "download"
-                wanted[artifacts.key(config.engine)] = f"{verb} {artifacts.label(config.engine)}"
-            for model in (config.model, config.draft_model):
-                if model.repo:
-                    size = units.show(sum(file.size for file in model.files), "B")
-                    wanted[artifacts.key(model)] = f"download {model.written} ({size})"
-        cached = set(rig.offer.cached)
-        return [text for key, text in wanted.items() if key not in cached]
+        cached = set(rig.offer.cached) if self._downloads else ()
+        return [text for key, text in self._downloads.items() if key not in cached]
 
     def refusal(self, config: Config, rig: RigInfo) -> str:
         """Says why the rig will refuse this configuration, as far as its offer shows."""
@@ -154,6 +143,20 @@ class Demand:
         if self._runs_tasks and not rig.offer.tasks:
             return "it offers no agent tasks"
         return _engine_doubt(use, rig.offer) or _model_doubt(use, rig.offer)
+
+
+def _downloads(configs: Iterable[Config]) -> dict[str, str]:
+    """Describes, by its key in a rig's cache, each thing that a rig must fetch or build."""
+    wanted: dict[str, str] = {}
+    for config in configs:
+        if not config.engine.local:
+            verb = "build" if config.engine.git else "download"
+            wanted[artifacts.key(config.engine)] = f"{verb} {artifacts.label(config.engine)}"
+        for model in (config.model, config.draft_model):
+            if model.repo:
+                size = units.show(sum(file.size for file in model.files), "B")
+                wanted[artifacts.key(model)] = f"download {model.written} ({size})"
+    return wanted
 
 
 def cards(selector: Selector, rig: RigInfo) -> list[Card]:
@@ -309,7 +312,9 @@ def _memory(card: Card, rig: RigInfo) -> int:
 
 
 def _needs_card(config: Config) -> bool:
-    on_gpu = config.engine.backend in VENDOR_OF_BACKEND or bool(config.engine.image)
+    engine = config.engine
+    by_image = engine.image and any(it.image_needs_card for it in engines.descriptions(engine.type))
+    on_gpu = engine.backend in VENDOR_OF_BACKEND or bool(by_image)
     return on_gpu and not flags.asks_for_cpu(config)
 
 
@@ -353,69 +358,3 @@ def _refused_settings(config: Config, offer: Offer) -> Iterator[str]:
 def _model_doubt(use: _Use, offer: Offer) -> str:
     refused = (repo for repo in use.models if not names.is_listed(repo, offer.models))
     return next((f"its policy does not allow the model {repo}" for repo in refused), "")
-
-
-class Pool:
-    def __init__(self, demand: Demand) -> None:
-        self._demand = demand
-        self._kind_of: dict[str, str] = {}
-        # By kind of hardware. The owner's policy will probably refuse the job on a doubtful rig.
-        self._willing: dict[str, set[str]] = {}
-        self._doubtful: dict[str, set[str]] = {}
-
-    def __len__(self) -> int:
-        return len(self._kind_of)
-
-    def has(self, name: str, kind: str = "") -> bool:
-        """An empty kind is any."""
-        return name in self._kind_of and kind in ("", self._kind_of[name])
-
-    def is_willing(self, name: str) -> bool:
-        return name in self._willing.get(self._kind_of.get(name, ""), ())
-
-    def names(self, kind: str = "", *, willing_only: bool = False) -> Iterator[str]:
-        for table in (self._willing,) if willing_only else (self._willing, self._doubtful):
-            for group in (table.get(kind, set()),) if kind else table.values():
-                yield from group
-
-    def update_rig(self, name: str, kind: str, info: RigInfo) -> None:
-        if not self._demand.takes_name(name):
-            return
-        self.remove_rig(name)
-        fit = self._demand.fit(name, info)
-        if not fit.misses:
-            self._kind_of[name] = kind
-            (self._doubtful if fit.doubt else self._willing).setdefault(kind, set()).add(name)
-
-    def remove_rig(self, name: str) -> None:
-        if (kind := self._kind_of.pop(name, None)) is not None:
-            for table in (self._willing, self._doubtful):
-                table.get(kind, set()).discard(name)
-                if not table.get(kind):
-                    table.pop(kind, None)
-
-
-class Pools:
-    """Jobs that ask the same of a rig share one pool."""
-
-    def __init__(self) -> None:
-        self._rigs: dict[str, tuple[str, RigInfo]] = {}
-        # A pool lasts as long as some job holds it.
-        self._pools: WeakValueDictionary[Hashable, Pool] = WeakValueDictionary()
-
-    def obtain(self, demand: Demand) -> Pool:
-        if (pool := self._pools.get(demand.key)) is None:
-            pool = self._pools[demand.key] = Pool(demand)
-            for name, (kind, info) in self._rigs.items():
-                pool.update_rig(name, kind, info)
-        return pool
-
-    def update_rig(self, name: str, kind: str, info: RigInfo) -> None:
-        self._rigs[name] = kind, info
-        for pool in self._pools.values():
-            pool.update_rig(name, kind, info)
-
-    def remove_rig(self, name: str) -> None:
-        del self._rigs[name]
-        for pool in self._pools.values():
-            pool.remove_rig(name)

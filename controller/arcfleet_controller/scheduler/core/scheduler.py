@@ -8,11 +8,11 @@ import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
 
 from arcfleet_controller.scheduler.core import fairness, matching, seating
-from arcfleet_controller.scheduler.core.matching import Pools
+from arcfleet_controller.scheduler.core.absences import Absences
 from arcfleet_controller.scheduler.core.messages import Delivery, HeldTrials, round_message
+from arcfleet_controller.scheduler.core.pools import Pools, Presence
 from arcfleet_controller.scheduler.core.seat_states import ROUND_IS_OUT, SeatEvent, SeatState
 from arcfleet_controller.scheduler.core.state import (
     KnownRig,
@@ -22,7 +22,7 @@ from arcfleet_controller.scheduler.core.state import (
     ScheduledJob,
     Seat,
 )
-from arcfleet_controller.strategies.rounds import Review, review
+from arcfleet_controller.strategies.rounds import Review, first_order
 from arcfleet_proto import units
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import JobState
@@ -33,8 +33,10 @@ from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 # A free rig waits this long for the review of the job whose turn it is, and then takes another.
 _REVIEW_PATIENCE = 10.0
-# Each tick checks so many free rigs, in turn, though nothing has happened to them.
+# Each tick checks some free rigs, in turn, though nothing has happened to them. It takes at most
+# so many, and at most so many pairs of a rig and an open job.
 _RECHECKS = 200
+_RECHECKED_PAIRS = 2000
 # A rig that drops so many of a job's rounds in a row loses its seat.
 MOST_DROPPED_ROUNDS = 10
 _LONGEST_REST = 300.0
@@ -60,7 +62,12 @@ class Scheduler:
         # These may have something new to do. `dispatch` looks at no others.
         self._rigs_to_check: set[str] = set()
         self._rigs_to_recheck: deque[str] = deque()
+        # A tick looks only at the seats that these concern, and at those whose time has come.
         self._described_since_tick: dict[str, KnownRig] = {}
+        self._changed_rigs: set[KnownRig] = set()
+        self._changed_seats: dict[Seat, None] = {}
+        self._absences: dict[str, Absences] = {}
+        self._last_tick = 0.0
 
     # Rigs come and go.
 
@@ -77,12 +84,14 @@ class Scheduler:
         if name not in self.rigs or self.rigs[name].info != info:
             self._ledger.save_rig(self.register_rig(name, info))
         self.rigs[name].connected = True
+        self._note_change(self.rigs[name])
         self._described_since_tick[name] = self.rigs[name]
         self._rigs_to_check.add(name)
 
     def receive_state(self, name: str, state: State) -> None:
         rig = self.rigs[name]
         rig.unavailable, rig.ticket = state.unavailable, None
+        self._note_change(rig)
         round = rig.round
         if not state.round_id:
             self._withdraw_lost(rig)
@@ -101,6 +110,7 @@ class Scheduler:
     def disconnect_rig(self, name: str) -> None:
         if (rig := self.rigs.get(name)) and rig.connected:
             rig.connected, rig.ticket, rig.since = False, None, self.now
+            self._note_change(rig)
 
     def remove_rig(self, name: str) -> None:
         """Forgets a rig that was revoked or has left, and frees its seats."""
@@ -124,33 +134,39 @@ class Scheduler:
                 passed_on = seat.transferable and has_stand_in
                 self._release_seat(seat, None if passed_on else f"{name} left the fleet")
 
+    def _note_change(self, rig: KnownRig) -> None:
+        self.pools.set_presence(rig.name, rig.presence)
+        self._changed_rigs.add(rig)
+
     # Jobs begin and end.
 
     def add_job(self, job: ScheduledJob, enrolled_only: bool = False) -> None:
-        self.open_jobs[job.id] = job
+        self.open_jobs[job.id], self._absences[job.id] = job, Absences(job)
         self.create_seats(job)
         if enrolled_only:
             for key, seats in list(job.vacant.items()):
                 room = sum(1 for _ in seating.candidates(job, *key))
                 for seat in seats[room:]:
-                    self.close_seat(seat, f"no rig for {matching.describe(seat.demand.selector)}")
+                    self.close_seat(seat, f"no rig for {seat.demand.description}")
         for selector, kind in job.vacant:
-            self._rigs_to_check.update(job.pools[selector].names(kind))
+            self._rigs_to_check.update(job.pools[selector].names(kind, Presence.PRESENT))
 
     def create_seats(self, job: ScheduledJob) -> None:
         """Lays out a job's seats. Those of a dry run, which has no id, are never stored or run."""
         for index, demand in enumerate(job.demands):
             for _ in range(1 if demand.open_ended else demand.selector.count):
                 seat = job.add_seat(Seat(job, len(job.seats), index))
-                seat.waiting_since = seat.attended_at = self.now
+                seat.begin_waiting(self.now)
+                seat.attended_at = self.now
                 self._save_seat(seat)
         self._add_seats_for(job, self.rigs.values())
 
     def resume_job(self, job: ScheduledJob) -> None:
         """Takes up a job that was open when the scheduler last stopped."""
-        self.open_jobs[job.id] = job
+        self.open_jobs[job.id], self._absences[job.id] = job, Absences(job)
         for seat in job.seats:
             self.job_index.add(seat)
+            self._changed_seats[seat] = None
         self._apply_two_rig_rule(job, review_all=True)
 
     def cancel_job(self, job: ScheduledJob) -> None:
@@ -169,7 +185,7 @@ class Scheduler:
 
     def _end_job(self, job: ScheduledJob, state: JobState, reason: str) -> None:
         job.state = state
-        del self.open_jobs[job.id]
+        del self.open_jobs[job.id], self._absences[job.id]
         for seat in job.seats:
             if seat.open:
                 seat.move(SeatEvent.CANCEL)
@@ -206,7 +222,7 @@ class Scheduler:
     def seats_in_turn(self, rig: KnownRig) -> list[Seat]:
         """Returns the seats that the rig holds or could take, in the order of their turns."""
         jobs = self.job_index.jobs_for(rig.name)
-        seats = (seating.seat_for(job, rig.name, self.rigs) for job in jobs)
+        seats = (seating.seat_for(job, rig.name) for job in jobs)
         return fairness.in_turn(rig, filter(None, seats))
 
     def _claim_seat(self, rig: KnownRig) -> Seat | None:
@@ -215,6 +231,7 @@ class Scheduler:
             job = seat.job
             if seat.state is SeatState.VACANT and _admit_or_queue(rig, job, job.opening):
                 self._fill_seat(seat, rig)
+                self._request_review(seat)
             if seat.rig != rig.name or not seat.fits(rig):
                 continue
             if seat.state is SeatState.JUDGING:
@@ -232,9 +249,13 @@ class Scheduler:
             job.rounds[rig.name] = job.answered[rig.name] = earlier
         job.rounds[rig.name] += 1
         round_id = f"{job.id}-{secrets.token_hex(5)}"
-        pending = {f"{round_id}.{at}": name for at, name in enumerate(review.next_round, start=1)}
+        order = review.next_round
+        if not job.ended[rig.name]:
+            order = first_order(job.plan, review, job.seed(rig.name))
+        pending = {f"{round_id}.{at}": name for at, name in enumerate(order, start=1)}
         round = OpenRound(round_id, seat, rig.name, job.rounds[rig.name], pending, self.now)
         rig.round, rig.ticket = round, None
+        self._changed_rigs.add(rig)
         seat.move(SeatEvent.SEND_ROUND)
         fairness.start_turn(rig, job)
         for variant in pending.values():
@@ -261,7 +282,8 @@ class Scheduler:
         job.count_result(rig.name, round.pending.pop(result.trial_id), result.outcome)
         job.answered[rig.name] = round.number
         round.interrupted |= result.outcome == Outcome.INTERRUPTED
-        round.seat.trials_left = max(0, round.seat.trials_left - 1)
+        round.seat.expect_trials(max(0, round.seat.trials_left - 1))
+        self._changed_rigs.add(rig)
         self._outdate_summary(job.id)
         if round.pending:
             self._apply_two_rig_rule(job)
@@ -272,6 +294,7 @@ class Scheduler:
     def accept_late_crash(self, name: str, job_id: str, variant: str, result: TrialResult) -> None:
         """Counts a `host_down` that is no longer awaited, since other rigs' safety rests on it."""
         self._ledger.save_result(result, presumed=False)
+        self._changed_rigs.add(self.rigs[name])
         stood_as_lost = self._clear_suspicion(self.rigs[name], result.trial_id)
         self._outdate_summary(job_id)
         if job := self.open_jobs.get(job_id):
@@ -302,8 +325,9 @@ class Scheduler:
         self._ledger.save_shares(rig)
         self._apply_two_rig_rule(job)
         rig.round = None
+        self._changed_rigs.add(rig)
         if job.open:
-            seat.waiting_since = self.now
+            seat.begin_waiting(self.now)
             seat.move(SeatEvent.END_ROUND)
             if seat.is_reference:
                 self._review_against_reference(job)
@@ -342,7 +366,7 @@ class Scheduler:
 
     def apply_review(self, seat: Seat, review: Review) -> None:
         job = seat.job
-        seat.trials_left = review.trials_left
+        seat.expect_trials(review.trials_left)
         self._rigs_to_check.add(seat.rig)
         if review.next_round:
             seat.move(SeatEvent.NEED_MORE)
@@ -367,8 +391,7 @@ class Scheduler:
         if job.ended[seat.rig]:
             self.to_review.add(seat)
         else:
-            rigs, seed, left_out = job.rig_count, job.seed(seat.rig), job.left_out(seat.rig)
-            self.apply_review(seat, review(job.plan, [], seed=seed, rigs=rigs, suspended=left_out))
+            self.apply_review(seat, job.opening_for(seat.rig))
 
     def _review_again(self, seat: Seat) -> None:
         """Has the seat judged again, since the terms of its last review have changed."""
@@ -398,22 +421,24 @@ class Scheduler:
         """Adds a seat for each rig or kind that an open-ended selector lacks. Says if it did."""
         if not any(demand.open_ended for demand in job.demands):
             return False
-        kinds = {seat.kind for seat in job.seats}
-        before = len(job.seats)
+        before, filled = len(job.seats), []
         for rig in rigs:
-            index = seating.selector_lacking(job, rig, kinds)
+            index = seating.selector_lacking(job, rig)
             if index is None or not job.open:
                 continue
             blank = job.vacant.get((index, ""))
             seat = blank[0] if blank else job.add_seat(Seat(job, len(job.seats), index))
-            seat.waiting_since = self.now
+            seat.begin_waiting(self.now)
             if seat.reserved:
                 self._fill_seat(seat, rig)
+                filled.append(seat)
             else:
                 with self._changing(seat):
                     seat.kind = rig.kind
-                kinds.add(rig.kind)
                 self._rigs_to_check.add(rig.name)
+        # They are reviewed last, when the number of rigs is known.
+        for seat in filled:
+            self._request_review(seat)
         if len(job.seats) == before:
             return False
         # Each rig now has less of the job's risk, and the report will judge every rig by that.
@@ -427,12 +452,11 @@ class Scheduler:
             seat.move(SeatEvent.FILL)
             seat.rig, seat.kind = rig.name, rig.kind if selector.each_kind else ""
             seat.cards = matching.choose_cards(selector, rig.info)
-        self._request_review(seat)
 
     def _dismiss_rig(self, seat: Seat, reason: str) -> None:
         """Passes the seat to another rig if one can stand in, and otherwise closes it."""
         job = seat.job
-        if seat.transferable and seating.has_willing_rig(job, self.rigs, seat.selector, seat.kind):
+        if seat.transferable and seating.has_willing_rig(job, seat.selector, seat.kind):
             self._mark_spent(job, seat.rig)
             self._vacate_seat(seat)
         else:
@@ -454,8 +478,9 @@ class Scheduler:
     def _vacate_seat(self, seat: Seat) -> None:
         with self._changing(seat):
             seat.move(SeatEvent.PASS_ON)
-            seat.rig, seat.cards, seat.trials_left = "", (), seat.job.opening.trials_left
-        self._rigs_to_check.update(seat.pool.names(seat.kind))
+            seat.rig, seat.cards = "", ()
+            seat.expect_trials(seat.job.opening.trials_left)
+        self._rigs_to_check.update(seat.pool.names(seat.kind, Presence.PRESENT))
 
     def _reopen_seats(self, seats: Iterable[Seat]) -> None:
         for seat in seats:
@@ -467,7 +492,8 @@ class Scheduler:
         job = seat.job
         with self._changing(seat):
             seat.move(event)
-            seat.reason, seat.trials_left = reason, 0
+            seat.reason = reason
+            seat.expect_trials(0)
         self._rigs_to_check.add(seat.rig)
         # Seats mostly close in order, so the search from the end is short.
         if any(other.open for other in reversed(job.seats)):
@@ -490,6 +516,8 @@ class Scheduler:
     def _save_seat(self, seat: Seat) -> None:
         if seat.job.id:
             self.job_index.add(seat)
+            self._absences[seat.job.id].forget(seat)
+            self._changed_seats[seat] = None
             self._ledger.save_seat(seat)
 
     # Time passes.
@@ -508,42 +536,56 @@ class Scheduler:
                 self._mark_lost(rig.round, cause)
             if silent and rig.round and not rig.round.seat.job.open:
                 self._close_round(rig.round)
-        described, self._described_since_tick = self._described_since_tick, {}
+        self._seat_newcomers()
+        self._update_absences()
         for job in list(self.open_jobs.values()):
-            # A rig that was kept for a counted selector is free for `count: all` once that is full.
-            mixed = not all(demand.open_ended for demand in job.demands)
-            if looked_at := self.rigs if mixed else described:
-                self._add_seats_for(job, looked_at.values())
             self._stop_awaiting_overdue_rigs(job)
-            self._expire_seats(job)
+            if job.open:
+                self._expire_seats(job)
             self._admit_waiting_rigs(job)
         self._recheck_free_rigs()
         return lapsed
 
+    def _seat_newcomers(self) -> None:
+        described, self._described_since_tick = self._described_since_tick, {}
+        # A rig that was kept for a counted selector is free for `count: all` once that is full.
+        refilled = {seat.job for seat in self._changed_seats if not seat.demand.open_ended}
+        for job in list(self.open_jobs.values()):
+            if looked_at := self.rigs if job in refilled else described:
+                self._add_seats_for(job, looked_at.values())
+
+    def _update_absences(self) -> None:
+        seats, self._changed_seats = self._changed_seats, {}
+        rigs, self._changed_rigs = self._changed_rigs, set()
+        for name in (rig.name for rig in rigs if not self._may_be_dialling(rig)):
+            seats |= dict.fromkeys(self.job_index.seats_held_by(name))
+        self._changed_rigs.update(filter(self._may_be_dialling, rigs))
+        for seat in (seat for seat in seats if seat.job.open):
+            rig = self.rigs.get(seat.rig)
+            if rig and self._may_be_dialling(rig):
+                self._changed_rigs.add(rig)
+            else:
+                self._absences[seat.job.id].update(seat, rig, self._last_tick)
+        self._last_tick = self.now
+
+    def _may_be_dialling(self, rig: KnownRig) -> bool:
+        """After a restart, a rig is not absent until it has had the time to come back."""
+        return not rig.connected and self.now < rig.since
+
     def _expire_seats(self, job: ScheduledJob) -> None:
         """Passes on the seats of absent rigs, and closes those that have waited in vain."""
-        has_stand_in = cache(partial(seating.has_present_rig, job, self.rigs))
-        expired: list[tuple[Seat, str | None]] = []
-        for seat in (seat for seat in job.seats if seat.open):
-            rig = self.rigs.get(seat.rig)
-            if rig and not rig.connected and self.now < rig.since:
-                continue
-            # A rig that no longer fits counts as absent: its owner may only have paused a card.
-            if rig and (rig.working or (rig.present and seat.fits(rig))):
-                seat.attended_at = self.now
-            elif (not seat.rig or seat.transferable) and has_stand_in(seat.selector, seat.kind):
-                seat.attended_at = self.now
-                expired += [(seat, None)] if rig else []
-            elif self.now - seat.attended_at >= job.plan.wait_for_rigs:
-                expired.append((seat, seat.expiry_reason(rig)))
-        for seat, reason in expired:
-            self._release_seat(seat, reason)
+        to_pass_on, in_vain = self._absences[job.id].due(self.now)
+        for seat in to_pass_on:
+            self._release_seat(seat, None)
+        for seat in in_vain:
+            self._release_seat(seat, seat.expiry_reason(self.rigs.get(seat.rig)))
 
     def _recheck_free_rigs(self) -> None:
         queue = self._rigs_to_recheck
         if not queue:
             queue.extend(name for name, rig in self.rigs.items() if rig.ticket is not None)
-        self._rigs_to_check.update(queue.popleft() for _ in range(min(_RECHECKS, len(queue))))
+        count = min(_RECHECKS, len(queue), 1 + _RECHECKED_PAIRS // (1 + len(self.open_jobs)))
+        self._rigs_to_check.update(queue.popleft() for _ in range(count))
 
     # Rigs fall silent, and the two-rig rule keeps the others safe.
 
@@ -551,6 +593,7 @@ class Scheduler:
         """Presumes the running trial lost, and suspects its variant alone of freezing the rig."""
         rig, job = self.rigs[round.rig], round.seat.job
         round.lapsed = True
+        self._changed_rigs.add(rig)
         if job.open:
             round.seat.move(SeatEvent.LEASE_EXPIRES)
         trial_id, running = next(iter(round.pending.items()))

@@ -1,12 +1,10 @@
 """Which rig takes which seat of a job."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 
-from arcfleet_controller.scheduler.core.matching import Pool
+from arcfleet_controller.scheduler.core.pools import Pool, Presence
 from arcfleet_controller.scheduler.core.state import KnownRig, ScheduledJob, Seat
-
-_Rigs = Mapping[str, KnownRig]
 
 
 class JobIndex:
@@ -20,6 +18,9 @@ class JobIndex:
     def jobs_for(self, rig: str) -> set[ScheduledJob]:
         fitting = (room for (pool, kind), room in self._vacant.items() if pool.has(rig, kind))
         return {job for room in fitting for job, _ in room}.union(self._held.get(rig, ()))
+
+    def seats_held_by(self, rig: str) -> list[Seat]:
+        return [job.seat_of[rig] for job in self._held.get(rig, ())]
 
     def add(self, seat: Seat) -> None:
         if seat.open and seat.rig:
@@ -40,9 +41,9 @@ class JobIndex:
                 del self._vacant[seat.pool, seat.kind]
 
 
-def selector_lacking(job: ScheduledJob, rig: KnownRig, kinds: Collection[str]) -> int | None:
+def selector_lacking(job: ScheduledJob, rig: KnownRig) -> int | None:
     """Returns the open-ended selector, if any, that should have a seat for this rig's sake."""
-    if rig.kind in kinds or not rig.connected or not _is_free(job, rig.name):
+    if rig.kind in job.kinds or not rig.connected or not _is_free(job, rig.name):
         return None
     if any(not job.demands[at].open_ended and job.pools[at].has(rig.name) for at, _ in job.vacant):
         return None
@@ -57,20 +58,20 @@ def candidates(job: ScheduledJob, selector: int, kind: str) -> Iterator[str]:
     return (name for name in job.pools[selector].names(kind) if _is_free(job, name))
 
 
-def has_willing_rig(job: ScheduledJob, rigs: _Rigs, selector: int, kind: str) -> bool:
+def has_willing_rig(job: ScheduledJob, selector: int, kind: str) -> bool:
     """Some connected rig could take the seat, and its policy gives no cause for doubt."""
-    willing = job.pools[selector].names(kind, willing_only=True)
-    return any(rigs[name].connected and _is_free(job, name) for name in willing)
+    willing = job.pools[selector].names(kind, Presence.CONNECTED, willing_only=True)
+    return any(_is_free(job, name) for name in willing)
 
 
-def has_present_rig(job: ScheduledJob, rigs: _Rigs, selector: int, kind: str) -> bool:
+def has_present_rig(job: ScheduledJob, selector: int, kind: str) -> bool:
     """Says whether a rig that is present would take the seat if it were vacant."""
-    willing_only = has_willing_rig(job, rigs, selector, kind)
-    names = job.pools[selector].names(kind, willing_only=willing_only)
-    return any(rigs[name].present and _is_free(job, name) for name in names)
+    willing_only = has_willing_rig(job, selector, kind)
+    present = job.pools[selector].names(kind, Presence.PRESENT, willing_only=willing_only)
+    return any(_is_free(job, name) for name in present)
 
 
-def seat_for(job: ScheduledJob, name: str, rigs: _Rigs) -> Seat | None:
+def seat_for(job: ScheduledJob, name: str) -> Seat | None:
     """Returns the open seat that the rig holds, or the vacant one that fewest others could take."""
     if seat := job.seat_of.get(name):
         return seat if seat.open else None
@@ -78,7 +79,7 @@ def seat_for(job: ScheduledJob, name: str, rigs: _Rigs) -> Seat | None:
         (at, kind)
         for at, kind in (job.vacant if name not in job.spent else ())
         if job.pools[at].has(name, kind)
-        and (job.pools[at].is_willing(name) or not has_willing_rig(job, rigs, at, kind))
+        and (job.pools[at].is_willing(name) or not has_willing_rig(job, at, kind))
     ]
     if len(keys) > 1:
         # A seat for one kind of hardware is always scarcer than one for any.

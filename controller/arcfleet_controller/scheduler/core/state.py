@@ -6,10 +6,12 @@ and back-off begin again.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 from arcfleet_controller.scheduler.core import matching
-from arcfleet_controller.scheduler.core.matching import Demand, Pool, Pools, SeatCard
+from arcfleet_controller.scheduler.core.matching import Demand, SeatCard
+from arcfleet_controller.scheduler.core.pools import Pool, Pools, Presence
 from arcfleet_controller.scheduler.core.seat_states import SeatEvent, SeatState, state_after
 from arcfleet_controller.scheduler.core.two_rig_rule import Restrictions, TwoRigRule
 from arcfleet_controller.strategies.rounds import Review, review
@@ -20,6 +22,8 @@ from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.rig_pb2 import RigInfo
 from arcfleet_proto.v1.trial_pb2 import TrialResult
+
+_OPENINGS_KEPT = 4
 
 
 class PresumedLost(NamedTuple):
@@ -66,6 +70,12 @@ class KnownRig:
         return self.connected and not self.unavailable
 
     @property
+    def presence(self) -> Presence:
+        if not self.connected:
+            return Presence.OFFLINE
+        return Presence.CONNECTED if self.unavailable else Presence.PRESENT
+
+    @property
     def working(self) -> bool:
         return self.round is not None and not self.round.lapsed
 
@@ -91,10 +101,19 @@ class Seat:
     settled_up_to: int = 0
     # Counts the reviews asked for, so that an outdated answer is known as such.
     revision: int = 0
+    # Set these two with `expect_trials` and `begin_waiting`, which keep the job's totals.
     trials_left: int = 0
-    # When it began to wait for its review or its turn, and when a rig for it was last present.
+    # When it began to wait for its review or its turn.
     waiting_since: float = 0.0
+    # While it is vacant or its rig is absent: since when.
     attended_at: float = 0.0
+
+    def expect_trials(self, count: int) -> None:
+        self.job.trials_left += count - self.trials_left
+        self.trials_left = count
+
+    def begin_waiting(self, now: float) -> None:
+        self.waiting_since = self.job.waiting_since = now
 
     def move(self, event: SeatEvent) -> None:
         """Changes the state by the table. Only recovery sets it in any other way."""
@@ -136,7 +155,7 @@ class Seat:
         return not self.job.counted[self.rig] and not self.reserved
 
     def expiry_reason(self, rig: KnownRig | None) -> str:
-        who = self.rig or self.kind or matching.describe(self.demand.selector)
+        who = self.rig or self.kind or self.demand.description
         what = f"an absent rig ({who})"
         if rig and rig.present and (missing := self.missing_cards(rig)):
             what = f"the {matching.describe_cards(missing)} of {who}"
@@ -174,7 +193,12 @@ class ScheduledJob:
         self.demands = [Demand(plan, index) for index in range(len(plan.selectors))]
         self.pools = [pools.obtain(demand) for demand in self.demands]
         self.opening = review(plan, [], seed=id, rigs=1, suspended=frozenset())
+        self._openings = lru_cache(_OPENINGS_KEPT)(partial(review, plan, (), seed=id))
         self.seats: list[Seat] = []
+        # Over all its seats: the kinds that they are for, the sum, and the latest.
+        self.kinds: set[str] = set()
+        self.trials_left = 0
+        self.waiting_since = 0.0
         # A seat is indexed by its rig or, while it is vacant, by its selector and kind.
         self.seat_of: dict[str, Seat] = {}
         self.vacant: dict[tuple[int, str], list[Seat]] = {}
@@ -207,6 +231,10 @@ class ScheduledJob:
     def seed(self, rig: str) -> str:
         return f"{self.id}/{rig}"
 
+    def opening_for(self, rig: str) -> Review:
+        """Seats with no trials share a review. Each round is put in order when it is sent."""
+        return self._openings(rigs=self.rig_count, suspended=self.left_out(rig))
+
     def left_out(self, rig: str) -> frozenset[str]:
         """Returns the variants that the rig may not be given now."""
         return self.restrictions.suspended | self._new_to(rig, self.restrictions.withheld)
@@ -232,11 +260,12 @@ class ScheduledJob:
 
     def add_seat(self, seat: Seat) -> Seat:
         self.seats.append(seat)
-        seat.trials_left = self.opening.trials_left
+        seat.expect_trials(self.opening.trials_left if seat.open else 0)
         self.index(seat)
         return seat
 
     def index(self, seat: Seat) -> None:
+        self.kinds.add(seat.kind)
         if seat.rig:
             self.seat_of[seat.rig] = seat
         elif seat.open:
