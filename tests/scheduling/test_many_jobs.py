@@ -1,13 +1,22 @@
 """The work of one decision must not grow with rigs times jobs. It is counted here, not timed."""
 
+import asyncio
+import cProfile
+import pstats
+from collections import Counter
+from contextlib import closing
+
 import pytest
+from sqlalchemy import Engine, event
 
 from arcfleet_controller.scheduler.core import seating
 from arcfleet_controller.scheduler.core.matching import Demand
 from arcfleet_controller.scheduler.core.scheduler import Scheduler
 from arcfleet_controller.scheduler.ledger import SqlLedger
 from arcfleet_controller.scheduler.recovery import recover
-from tests.scheduling.world import LEASE
+from arcfleet_controller.strategies.rounds import review
+from arcfleet_proto.v1.control_pb2 import Member
+from tests.scheduling.world import LEASE, World
 
 
 @pytest.fixture
@@ -62,6 +71,63 @@ def test_after_a_restart_the_seats_that_free_rigs_wait_for_are_judged_first(worl
     *_, wanted = scheduler.to_review
     scheduler.prioritise_review(wanted)
     assert len(scheduler.to_review) > 1 and scheduler.take_seat_to_review() is wanted
+
+
+def calls_of(action):
+    """Counts the calls of each function, by its name."""
+    with cProfile.Profile() as profile:
+        action()
+    found = Counter()
+    for (_, _, name), (_, count, *_) in pstats.Stats(profile).stats.items():
+        found[name] += count
+    return found
+
+
+def test_a_tick_with_every_rig_away_does_not_grow_with_rigs_times_jobs():
+    def tick(rigs, jobs):
+        with closing(World()) as world:
+            world.add_rigs(rigs, ("B60", "B70"), unavailable="outside its hours")
+            for selectors in jobs * ["{count: all}", "{count: 9}", "{gpu: B70}, {count: all}"]:
+                world.submit(f"rigs: [{selectors}]")
+            world.pass_time(1)
+            return calls_of(lambda: world.pass_time(1)).total()
+
+    assert tick(40, 3) - tick(10, 3) == tick(40, 1) - tick(10, 1) <= 30 * 2
+
+
+def test_the_seats_of_a_new_job_share_one_review_and_one_write(world):
+    world.add_rigs(40, ("B60",))
+    statements = []
+
+    def note(connection, cursor, statement, *_):
+        statements.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    calls = calls_of(lambda: world.submit("rigs: [{count: all}]"))
+    event.remove(Engine, "before_cursor_execute", note)
+    assert calls["review"] <= 2
+    assert sum("seats" in statement for statement in statements) == 2
+
+
+def test_each_rig_still_has_its_own_order_in_its_first_round(world):
+    world.add_rigs(2, ("B60",))
+    job = world.scheduler.open_jobs[world.submit("rigs: [{count: all}]", variants="abcdefgh")]
+    for name, agent in world.agents.items():
+        own = review(job.plan, [], seed=job.seed(name), rigs=2, suspended=frozenset())
+        assert tuple(trial.variant for trial in agent.todo) == own.next_round
+
+
+def test_a_large_job_can_be_cancelled_while_its_status_is_made(world):
+    world.add_rigs(250, ("B60",))
+    job = world.submit("rigs: [{count: all}]")
+
+    async def both():
+        cancel = world.service.cancel(job, Member(role="admin"))
+        return await asyncio.gather(world.service.status(job), cancel)
+
+    status, _ = world.call(both())
+    assert {row.rig for row in status.rigs} == set(world.agents)
+    assert (status.rigs[100].state, status.rigs[-1].state) == ("chosen", "finished")
 
 
 def test_a_cancelled_job_leaves_nothing_behind(world):

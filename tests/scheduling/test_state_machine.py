@@ -1,12 +1,14 @@
 """Drives the real service through whatever may happen, in whatever order."""
 
 from collections import Counter, defaultdict
+from itertools import product
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from arcfleet_controller.scheduler.core.pools import Presence
 from arcfleet_proto.v1.agent_pb2 import FromAgent
 from tests.scheduling.world import LEASE, World
 from tests.support.made_up import result_of, rig_info
@@ -119,7 +121,16 @@ class Scheduling(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([1, LEASE + 20, 601]))
     def pass_time(self, seconds):
+        """No seat is given up at a tick that finds its rig at work or ready for it."""
+        rigs = self.world.scheduler.rigs
+        attended = [
+            seat
+            for job in self.world.scheduler.open_jobs.values()
+            for name, seat in job.seat_of.items()
+            if seat.open and rigs[name].present and seat.fits(rigs[name])
+        ]
         self.world.pass_time(seconds)
+        assert not [seat.reason for seat in attended if seat.reason.startswith("waited")]
 
     @rule()
     def restart(self):
@@ -148,6 +159,17 @@ class Scheduling(RuleBasedStateMachine):
     @invariant()
     def no_variant_takes_down_more_than_two_rigs(self):
         assert all(len(rigs) <= 2 for rigs in self.taken_down.values())
+
+    @invariant()
+    def what_the_scheduler_keeps_ready_is_what_a_search_would_find(self):
+        rigs = self.world.scheduler.rigs
+        for job in self.world.scheduler.open_jobs.values():
+            assert job.trials_left == sum(seat.trials_left for seat in job.seats if seat.open)
+            for pool, presence in product(job.pools, Presence):
+                found = {
+                    name for name in rigs if pool.has(name) and rigs[name].presence >= presence
+                }
+                assert set(pool.names(at_least=presence)) == found
 
     @invariant()
     def a_series_has_one_set_of_cards(self):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from arcfleet_controller import analysis_tasks
@@ -39,6 +40,7 @@ _Answer = TypeVar("_Answer")
 _TICK = 1.0
 _HOUSEKEEPING = 300.0
 _REVIEWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 100
 # The seconds that each try of an analysis may take. They rise, in case the job is merely large.
 ANALYSIS_DEADLINES = (60, 120, 240)
 
@@ -147,7 +149,7 @@ class SchedulerService:
             raise refusal
         if request.dry_run:
             scheduler.create_seats(job)
-            return explain.dry_run_status(scheduler, job)
+            return await self._with_placements(explain.dry_run_status(job), job)
         with self.transaction() as transaction:
             transaction.add_job(job, request)
         # Lets the first round leave before the status is worked out.
@@ -199,11 +201,19 @@ class SchedulerService:
         scheduler = self.scheduler
         with self._database.reading() as connection:
             status = job_queries.job_status(connection, job_id)
-            if job := scheduler.open_jobs.get(job_id):
-                status.MergeFrom(explain.standings(scheduler, [job])[job_id])
-                status.rigs.extend(explain.placements(scheduler, job))
-            else:
+            if not (job := scheduler.open_jobs.get(job_id)):
                 status.rigs.extend(job_queries.past_placements(connection, job_id))
+                return status
+        status.MergeFrom(explain.standings(scheduler, [job])[job_id])
+        return await self._with_placements(status, job)
+
+    async def _with_placements(self, status: JobStatus, job: ScheduledJob) -> JobStatus:
+        """The rigs' events come in between, so that a large job does not hold them up."""
+        rows = explain.placements(self.scheduler, job)
+        status.rigs.extend(islice(rows, _ROWS_AT_ONCE))
+        while more := list(islice(rows, _ROWS_AT_ONCE)):
+            status.rigs.extend(more)
+            await asyncio.sleep(0)
         return status
 
     async def standings(self) -> dict[str, JobStatus]:

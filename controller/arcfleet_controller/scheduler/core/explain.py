@@ -1,9 +1,9 @@
 """Says, rig by rig, why a job runs there or does not."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from heapq import nsmallest
-from itertools import islice
+from itertools import chain, islice
 
 from arcfleet_controller.reports.wording import listed
 from arcfleet_controller.scheduler.core import fairness, matching, seating
@@ -67,13 +67,12 @@ def undescribed_rigs(scheduler: Scheduler, enrolled: Collection[str]) -> list[st
     return sorted(name for name in enrolled if not (name in rigs and rigs[name].info.features))
 
 
-def dry_run_status(scheduler: Scheduler, job: ScheduledJob) -> JobStatus:
+def dry_run_status(job: ScheduledJob) -> JobStatus:
     return JobStatus(
         name=job.plan.name,
         state=JobState.DRY_RUN,
         description=job.plan.description,
         trials_left=job.trials_left,
-        rigs=placements(scheduler, job),
     )
 
 
@@ -91,28 +90,26 @@ def _nearest_miss(scheduler: Scheduler, job: ScheduledJob) -> str:
     return f"no enrolled rig can run this job. The nearest is {name}, for {wanted}: {why}"
 
 
-def placements(scheduler: Scheduler, job: ScheduledJob) -> list[Placement]:
-    known: _KnownRefusals = {}
-    rows = [
-        _seat_row(scheduler, seat, scheduler.rigs.get(name), known)
-        for name, seat in job.seat_of.items()
-    ]
+def placements(scheduler: Scheduler, job: ScheduledJob) -> Iterator[Placement]:
+    """The rigs are chosen at once, so the scheduler may go on while their rows are made."""
+    seated = list(job.seat_of.items())
     vacant = {key: list(seats) for key, seats in job.vacant.items()}
     bystanders = []
-    rigs = sorted(scheduler.rigs.values(), key=_readiness)
+    others = (rig for name, rig in scheduler.rigs.items() if name not in job.seat_of)
+    rigs = sorted(others, key=_readiness)
     for rig in rigs:
-        if rig.name in job.seat_of:
-            continue
         seat = seating.seat_for(job, rig.name)
         if seat and (free := vacant[seat.selector, seat.kind]):
-            rows.append(_seat_row(scheduler, free.pop(), rig, known))
+            seated.append((rig.name, free.pop()))
         else:
             bystanders.append(rig)
     unfilled = [seat for seats in vacant.values() for seat in seats]
     unfilled += [seat for seat in job.seats if not seat.open and not seat.rig]
     with_pause = [rig for rig in rigs if rig.info.paused_gpus]
-    rows += [_vacancy_row(seat, with_pause) for seat in unfilled[:_BYSTANDERS]]
-    return rows + [_bystander_row(job, rig) for rig in bystanders[:_BYSTANDERS]]
+    last = [_vacancy_row(seat, with_pause) for seat in unfilled[:_BYSTANDERS]]
+    last += [_bystander_row(job, rig) for rig in bystanders[:_BYSTANDERS]]
+    known: _KnownRefusals = {}
+    return chain((_seat_row(scheduler, seat, name, known) for name, seat in seated), last)
 
 
 def standings(scheduler: Scheduler, jobs: Iterable[ScheduledJob]) -> dict[str, JobStatus]:
@@ -174,9 +171,9 @@ def _fits(job: ScheduledJob, rig: KnownRig) -> list[matching.Fit]:
 
 
 def _seat_row(
-    scheduler: Scheduler, seat: Seat, rig: KnownRig | None, known_refusals: _KnownRefusals
+    scheduler: Scheduler, seat: Seat, name: str, known_refusals: _KnownRefusals
 ) -> Placement:
-    name = rig.name if rig else seat.rig
+    rig = scheduler.rigs.get(name)
     row = Placement(rig=name, trials_done=seat.job.ended[name], trials_left=seat.trials_left)
     if not seat.open or rig is None:
         row.state, row.reason = PlacementState.FINISHED, seat.reason
