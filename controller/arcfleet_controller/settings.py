@@ -16,3 +16,9 @@ class ControllerSettings:
     lease: float = 120.0
     retention: float = 90 * 86400.0
     ray_address: str | None = None
+    # The file that names the targets of notices, if it is not the one in `folder`.
+    targets: Path | None = None
+
+    @property
+    def targets_file(self) -> Path:
+        return self.targets or self.folder / "targets.yaml"

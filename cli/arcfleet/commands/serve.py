@@ -2,6 +2,7 @@
 
 import ipaddress
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -37,6 +38,11 @@ from arcfleet_proto.local_controller import pages_address
 @click.option(
     "--keep-logs", type=Duration(), default="90 days", help="Logs and series outlive a job so long."
 )
+@click.option(
+    "--targets",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Names where notices go; by default targets.yaml in the controller's folder.",
+)
 def serve(
     listen: str,
     http: str,
@@ -45,6 +51,7 @@ def serve(
     ray_address: str | None,
     lease: float,
     keep_logs: float,
+    targets: Path | None,
 ) -> None:
     """Start the controller, and run until Ctrl-C."""
     from arcfleet_controller.server import run_controller
@@ -58,6 +65,7 @@ def serve(
         lease=lease,
         retention=keep_logs,
         ray_address=ray_address,
+        targets=targets and targets.absolute(),
     )
     run_controller(settings, _greet, note)
 

@@ -12,9 +12,11 @@ from arcfleet_controller.gateway.checkup import Checkup
 from arcfleet_controller.gateway.control_service import ControlService
 from arcfleet_controller.gateway.fleet_service import FleetService
 from arcfleet_controller.gateway.live import LiveFleet
+from arcfleet_controller.gateway.notice_service import NoticeService
 from arcfleet_controller.gateway.overview import Overview
 from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.gateway.renderer import Renderer
+from arcfleet_controller.notices.courier import Courier
 from arcfleet_controller.scheduler.service import SchedulerService
 from arcfleet_controller.settings import ControllerSettings
 from arcfleet_controller.store import rig_queries
@@ -24,6 +26,7 @@ from arcfleet_proto.connection import MAX_RESULT_BYTES
 from arcfleet_proto.invites import fingerprint, split_address
 from arcfleet_proto.v1.agent_pb2_grpc import add_FleetServicer_to_server
 from arcfleet_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
+from arcfleet_proto.v1.notices_pb2_grpc import add_NoticesServicer_to_server
 
 _MOST_CALLS = 20_000
 _SERVER_OPTIONS = (
@@ -52,9 +55,11 @@ async def serve(
     overview = Overview(database, live, relay, checkup, Renderer(run))
     fleet = FleetService(overview)
     control = ControlService(settings, fingerprint(identity.certificate), overview, fleet)
+    courier = Courier(database, settings.targets_file, settings.folder)
     server = grpc.aio.server(options=_SERVER_OPTIONS, maximum_concurrent_rpcs=_MOST_CALLS)
     add_FleetServicer_to_server(fleet, server)
     add_ControlServicer_to_server(control, server)
+    add_NoticesServicer_to_server(NoticeService(database, courier, settings.targets_file), server)
     pages = web.AppRunner(make_app(overview), access_log=None, shutdown_timeout=1)
     await pages.setup()
     try:
@@ -66,6 +71,7 @@ async def serve(
             group.create_task(relay.run())
             group.create_task(checkup.run())
             group.create_task(fleet.drop_silent_streams())
+            group.create_task(courier.run())
             await relay.wait_until_attached()
             ready()
     finally:
