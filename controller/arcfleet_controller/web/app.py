@@ -187,7 +187,7 @@ async def _report(request: web.Request) -> web.Response:
 
 async def _metrics(request: web.Request) -> web.Response:
     headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-    return web.Response(body=request.app[_EXPOSITION].text(), headers=headers)
+    return web.Response(body=await request.app[_EXPOSITION].text(), headers=headers)
 
 
 async def _healthz(request: web.Request) -> web.Response:

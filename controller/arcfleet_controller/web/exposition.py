@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from arcfleet_controller.view import FleetView, Health, LatestResults
 from arcfleet_controller.web.gauges import Gauges, RigGauges, labels, marked
+from arcfleet_controller.web.shared_work import SharedWork
 from arcfleet_proto import metrics
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import OPEN_STATES
@@ -28,20 +29,25 @@ class Exposition(Collector):
     def __init__(self, view: FleetView) -> None:
         self._view = view
         self._rigs = RigGauges()
+        self._scrapes: SharedWork[bytes] = SharedWork()
         self._latest: LatestResults | None = None
         self._results_text = b""
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def text(self) -> bytes:
+    async def text(self) -> bytes:
         """Runs on the loop. In a thread it would take turns with every rig's stream, and crawl."""
+        return await self._scrapes.get(None, self._text)
+
+    async def _text(self) -> bytes:
+        of_rigs = await self._rigs.text(self._view.rigs())
         gauges = Gauges()
-        self._rigs.add_to(gauges, self._view.rigs())
         _queue(gauges, self._view.health())
         if (latest := self._view.latest_results()) is not self._latest:
             self._latest, self._results_text = latest, _results(latest)
-        return gauges.text().encode() + self._results_text + generate_latest(self._registry)
+        rest = gauges.text().encode(), self._results_text, generate_latest(self._registry)
+        return b"".join([*of_rigs, *rest])
 
     def collect(self) -> Iterator[Metric]:
         return _totals(self._view.health())

@@ -4,8 +4,9 @@ The library escapes every label of every series anew, which for a large fleet ta
 hold up the rigs' streams.
 """
 
+import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
 from typing import NamedTuple
@@ -21,11 +22,15 @@ _LONGEST_LABEL = 200
 # As written between the braces, each label with a comma after it, so that they can be added up.
 Labels = str
 _MOST_CARDS = 16
+_RIGS_AT_ONCE = 100
 
 
 class Gauge(NamedTuple):
     name: str
     meaning: str
+
+
+_Lines = defaultdict[Gauge, list[str]]
 
 
 def labels(**texts: str) -> Labels:
@@ -50,14 +55,21 @@ class Gauges:
         if value is not None:
             self.series[Gauge(name, meaning)].setdefault(braced(labels), value)
 
+    def lines(self) -> dict[Gauge, str]:
+        return {gauge: _lines(gauge, series) for gauge, series in self.series.items()}
+
     def text(self) -> str:
-        lines = []
-        for gauge, series in self.series.items():
-            name = f"arcfleet_{gauge.name}"
-            lines += [f"# HELP {name} {gauge.meaning}\n", f"# TYPE {name} gauge\n"]
-            # The sign makes a number of a boolean.
-            lines += [f"{name}{labels} {+value}\n" for labels, value in series.items()]
-        return "".join(lines)
+        return "".join(_heading(gauge) + lines for gauge, lines in self.lines().items())
+
+
+def _heading(gauge: Gauge) -> str:
+    return f"# HELP arcfleet_{gauge.name} {gauge.meaning}\n# TYPE arcfleet_{gauge.name} gauge\n"
+
+
+def _lines(gauge: Gauge, series: Mapping[str, float]) -> str:
+    name = f"arcfleet_{gauge.name}"
+    # The sign makes a number of a boolean.
+    return "".join([f"{name}{labels} {+value}\n" for labels, value in series.items()])
 
 
 @lru_cache(maxsize=1 << 14)
@@ -114,7 +126,7 @@ class _Described:
             about = labels(product=card.product, driver=card.driver)
             gauges.set("card_info", "What the card is.", 1, own + about)
             gauges.set("card_vram_size_bytes", "Video memory installed.", card.vram or None, own)
-        self.series = tuple(gauges.series.items())
+        self.lines = gauges.lines()
 
 
 class RigGauges:
@@ -123,37 +135,61 @@ class RigGauges:
     def __init__(self) -> None:
         self._described: dict[str, _Described] = {}
 
-    def add_to(self, gauges: Gauges, rigs: Sequence[RigStatus]) -> None:
-        states = Counter(rig.state for rig in rigs)
+    async def text(self, rigs: Sequence[RigStatus]) -> list[bytes]:
+        """Gives it in pieces. The rigs' streams are served between every few rigs."""
+        totals, states = Gauges(), Counter(rig.state for rig in rigs)
         for state in RigState:
-            gauges.set("rigs", "Enrolled rigs, by state.", states[state], labels(state=state))
+            totals.set("rigs", "Enrolled rigs, by state.", states[state], labels(state=state))
         earlier, self._described = self._described, {}
+        pieces: dict[Gauge, list[bytes]] = {}
+        for start in range(0, len(rigs), _RIGS_AT_ONCE):
+            for gauge, lines in self._lines(rigs[start : start + _RIGS_AT_ONCE], earlier).items():
+                if gauge not in pieces:
+                    pieces[gauge] = [_heading(gauge).encode()]
+                pieces[gauge].append("".join(lines).encode())
+            await asyncio.sleep(0)
+        return [totals.text().encode(), *(piece for each in pieces.values() for piece in each)]
+
+    def _lines(self, rigs: Iterable[RigStatus], earlier: Mapping[str, _Described]) -> _Lines:
+        lines: _Lines = defaultdict(list)
+        gauges = Gauges()
         for rig in rigs:
             described = earlier.get(name := rig.name)
             if described is None or described.info != rig.info:
                 described = _Described(name, rig.info)
             self._described[name] = described
-            _add_rig(gauges, rig, described)
+            _add_rig(gauges, lines, rig, described)
+        for gauge, text in gauges.lines().items():
+            lines[gauge].append(text)
+        return lines
 
 
-def _add_rig(gauges: Gauges, rig: RigStatus, described: _Described) -> None:
+def _add_rig(gauges: Gauges, lines: _Lines, rig: RigStatus, described: _Described) -> None:
     series, own, state = gauges.series, described.braced, rig.state
     series[_UP][own] = state != RigState.OFFLINE
     if rig.HasField("last_seen"):
         series[_LAST_SEEN][own] = rig.last_seen
     if state == RigState.OFFLINE:
         return
-    for gauge, values in described.series:
-        series[gauge].update(values)
-    series[_STATE][braced(described.labels + labels(state=state))] = 1
-    if (doing := rig.activity).job_name:
-        work = labels(job_name=doing.job_name, variant=doing.variant, phase=doing.progress.phase)
-        series[_ACTIVITY][braced(described.labels + work)] = 1
+    for gauge, text in described.lines.items():
+        lines[gauge].append(text)
+    doing = rig.activity
+    in_state, at_work = _doings(state, doing.job_name, doing.variant, doing.progress.phase)
+    series[_STATE][f"{{{described.labels}{in_state}}}"] = 1
+    if at_work:
+        series[_ACTIVITY][f"{{{described.labels}{at_work}}}"] = 1
     sample = rig.sample
     _add_readings(gauges, sample, own)
     for card in sample.cards:
         if place := described.cards.get(card.address):
             _add_readings(gauges, card, place)
+
+
+@lru_cache(maxsize=1 << 12)
+def _doings(state: str, job_name: str, variant: str, phase: str) -> tuple[str, str]:
+    """Returns the last labels of `rig_state` and of `rig_activity`, which many rigs share."""
+    work = job_name and labels(job_name=job_name, variant=variant, phase=phase)
+    return labels(state=state)[:-1], work[:-1]
 
 
 def _add_readings(gauges: Gauges, sample: Sample | CardSample, place: str) -> None:
