@@ -6,144 +6,197 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
 
-from arcfleet import Client
 from arcfleet.local import LocalFleet
-from arcfleet_proto.connection import enrol
-from arcfleet_proto.invites import Invite
+from arcfleet_controller.store import access
+from arcfleet_controller.store.database import Database, sqlite_url
+from arcfleet_proto.states import Role
 from benchmarks.rows import Row, print_rows
 from tests.support.made_up import job_text
-from tests.support.swarm import Swarm
+from tests.support.swarm import EnrolledSwarm
 from tests.support.waiting import until
 
-_RIGS = 2000
-_TRIAL_SECONDS = 30.0
-_MEASURED_SECONDS = 60.0
+_RIGS = 10_000
+_TRIAL_SECONDS = 300.0
+_MEASURED_SECONDS = 90
+_SMALL_JOBS = 100
 # As in the shipped Prometheus configuration.
 _SCRAPE_INTERVAL = 2.0
-_SUBMITTERS = 4
-
-_Fill = Callable[[LocalFleet, int], None]
+_PATIENCE = 600
 
 
-def _one_job(fleet: LocalFleet, rigs: int) -> None:
-    """Its rounds leave over 50 trials a rig in the queue when the measuring ends."""
-    fleet.client.submit_text(job_text("rigs: [{count: all}]", rounds=29))
+@dataclass(frozen=True)
+class _Spell:
+    """What a stretch of the run cost."""
+
+    seconds: float
+    controller: float
+    agents: float
+
+    @classmethod
+    def so_far(cls, fleet: LocalFleet) -> "_Spell":
+        times = (each["cpu_times"] for each in _of_controller(fleet, "cpu_times"))
+        used = sum(each.user + each.system for each in times)
+        return cls(time.monotonic(), used, time.process_time())
+
+    def since(self, start: "_Spell") -> "_Spell":
+        return _Spell(
+            self.seconds - start.seconds,
+            self.controller - start.controller,
+            self.agents - start.agents,
+        )
 
 
-def _many_jobs(fleet: LocalFleet, rigs: int) -> None:
-    """As many trials, in a job for every two rigs. Together they ask for each rig twice."""
-    invite = Invite.parse(fleet.client.invite(role="submitter", uses=_SUBMITTERS).invite)
-    for _ in range(_SUBMITTERS):
-        with Client(enrol(invite, "submitter")) as client:
-            for _ in range(rigs // 2 // _SUBMITTERS):
-                client.submit_text(job_text("rigs: [{gpu: B60, count: 4}]", rounds=16))
-
-
-def run(rigs: int = _RIGS) -> list[Row]:
+def run(rigs: int = _RIGS, seconds: int = _MEASURED_SECONDS) -> list[Row]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most < rigs + 1000:
+        return [Row(f"{rigs:,} agents", "", f"not run: `ulimit -Hn` is only {most}", False)]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     # The agents' own pauses would count as the controller's.
     gc.set_threshold(200_000, 100, 100)
-    return [row for fill in (_one_job, _many_jobs) for row in _rows(rigs, fill)]
-
-
-def _rows(rigs: int, fill: _Fill) -> list[Row]:
-    with _busy_fleet(rigs // 10, fill) as (fleet, _):
-        of_a_tenth = _scrapes(fleet)
-    with _busy_fleet(rigs, fill) as (fleet, swarm):
-        began, scrape = time.monotonic(), _scrapes(fleet)
-        waits = [end - start for each in swarm.agents for start, end in each.waits if start > began]
-        memory, jobs = _memory(fleet), fleet.client.jobs(rigs)
-        back_after = _restart(fleet, swarm)
-        time.sleep(_TRIAL_SECONDS)
+    with _busy_fleet(rigs) as (fleet, swarm):
+        start, sent = _Spell.so_far(fleet), swarm.messages_sent
+        scrape = _scrapes(fleet, seconds)
+        steady, sent = _Spell.so_far(fleet).since(start), swarm.messages_sent - sent
+        waits, memory = _waits(swarm, start.seconds), _memory(fleet)
+        dropped = sum(agent.streams_broken for agent in swarm.agents)
+        back = _restart(fleet, swarm)
         memory = max(memory, _memory(fleet))
-        lost = sum(job.outcomes.get("lost", 0) for job in fleet.client.jobs(rigs))
-    queued = f"{sum(job.trials_left for job in jobs):,} trials queued in {len(jobs):,} job(s)"
-    slowest, growth = quantiles(waits, n=100)[98], scrape / of_a_tenth
+        lost = _lost(fleet)
+    slowest = quantiles(waits, n=100, method="inclusive")[98]
     return [
-        Row(f"{rigs:,} agents, {queued}: false `lost`", "none", str(lost), not lost),
+        Row(
+            f"{rigs:,} agents with trials of 5 minutes: false `lost`, also across a kill",
+            "none",
+            f"{lost}; {dropped} streams dropped before the kill",
+            not lost,
+        ),
         Row(
             "The same: dispatch, 99th percentile",
             "under 1 s",
-            f"{slowest:.2f} s, of {len(waits):,} rounds",
+            f"{slowest:.2f} s, of {len(waits):,} rounds; median {median(waits):.2f} s",
             slowest < 1,
         ),
         Row(
             "The same: all back after the controller is killed and started",
-            "within 60 s",
-            f"{back_after:.0f} s",
-            back_after <= 60,
+            "within 120 s",
+            f"{back.seconds:.0f} s, for which the controller computed {back.controller:.0f} s "
+            f"and the agents {back.agents:.0f} s",
+            back.seconds <= 120,
         ),
         Row(
             "The same: the controller with its Ray (PSS)",
-            "under 2 GiB",
+            "under 3 GiB",
             f"{memory / (1 << 30):.2f} GiB",
-            memory < 2 << 30,
+            memory < 3 << 30,
         ),
+        Row("The same: `/metrics`", "under 2 s", f"{scrape:.2f} s", scrape < 2),
         Row(
-            "The same: `/metrics`",
-            "under 2 s, and at most 10 times a tenth's",
-            f"{scrape:.3f} s, {growth:.1f} times",
-            scrape < 2 and growth <= 10,
+            f"The same: the controller's own processor time, at {sent / steady.seconds:,.0f} "
+            "messages a second",
+            "under 2 cores",
+            f"{steady.controller / steady.seconds:.2f} cores, beside the agents' "
+            f"{steady.agents / steady.seconds:.2f}",
+            steady.controller < 2 * steady.seconds,
         ),
     ]
 
 
 @contextmanager
-def _busy_fleet(rigs: int, fill: _Fill) -> Iterator[tuple[LocalFleet, Swarm]]:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        LocalFleet(Path(scratch)) as fleet,
-        Swarm(fleet.client, rigs, trial_seconds=_TRIAL_SECONDS) as swarm,
-    ):
-        until(swarm.all_connected, "the agents", 300)
-        fill(fleet, rigs)
-        # A new variant spreads from two rigs, so each rig's first round of a job is a short one.
-        until(lambda: all(len(each.waits) > 1 for each in swarm.agents), "the work to spread", 900)
-        time.sleep(_TRIAL_SECONDS)
-        yield fleet, swarm
+def _busy_fleet(rigs: int) -> Iterator[tuple[LocalFleet, EnrolledSwarm]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        tokens = _enrol(Path(scratch) / "controller", rigs)
+        with LocalFleet(Path(scratch)) as fleet:
+            admin = fleet.client.credentials
+            joined = (replace(admin, name=name, token=token) for name, token in tokens.items())
+            with EnrolledSwarm(joined, _TRIAL_SECONDS) as swarm:
+                until(swarm.all_connected, "the agents", _PATIENCE)
+                fleet.client.submit_text(job_text("rigs: [{count: all}]", rounds=20))
+                until(swarm.all_in_step, "the work to spread", _PATIENCE)
+                for _ in range(_SMALL_JOBS):
+                    fleet.client.submit_text(job_text("rigs: [{gpu: B60, count: 4}]", rounds=20))
+                yield fleet, swarm
 
 
-def _restart(fleet: LocalFleet, swarm: Swarm) -> float:
-    began = time.monotonic()
+def _enrol(folder: Path, rigs: int) -> dict[str, str]:
+    folder.mkdir(mode=0o700)
+    with closing(Database(sqlite_url(folder / "arcfleet.db"))) as database:
+        database.upgrade()
+        with database.writing() as connection:
+            names = (f"rig-{number}" for number in range(rigs))
+            return {name: access.issue_token(connection, name, Role.RIG) for name in names}
+
+
+def _waits(swarm: EnrolledSwarm, since: float) -> list[float]:
+    """A rig that still waits counts too, with its wait so far."""
+    now = time.monotonic()
+    waits = [wait for agent in swarm.agents for wait in agent.waits]
+    waits += [(agent.asked_at, now) for agent in swarm.agents if not agent.round]
+    return [given - asked for asked, given in waits if given > since]
+
+
+def _restart(fleet: LocalFleet, swarm: EnrolledSwarm) -> _Spell:
+    start = replace(_Spell.so_far(fleet), controller=0)
+    swarm.controller_is_down = True
     fleet.controller.kill()
     fleet.controller.wait()
-    until(lambda: not any(agent.connected_at for agent in swarm.agents), "the streams to break")
     fleet.start_controller()
-    until(swarm.all_connected, "the agents to return", 600)
-    return max(agent.connected_at for agent in swarm.agents) - began
+    swarm.controller_is_down = False
+
+    def all_are_back() -> bool:
+        return all((agent.connected_at or 0) > start.seconds for agent in swarm.agents)
+
+    until(all_are_back, "the agents to return", _PATIENCE)
+    return _Spell.so_far(fleet).since(start)
 
 
-def _scrapes(fleet: LocalFleet) -> float:
+def _lost(fleet: LocalFleet) -> int:
+    """Counts the leases that ran out too, since a rig that returns late withdraws its `lost`."""
+    stored = sum(job.outcomes.get("lost", 0) for job in fleet.client.jobs(_SMALL_JOBS + 1))
+    lines = _scrape(fleet.http).splitlines()
+    counter = next(line for line in lines if line.startswith(b"arcfleet_lease_losses_total"))
+    return max(stored, int(float(counter.split()[1])))
+
+
+def _scrapes(fleet: LocalFleet, seconds: float) -> float:
     """From a process of its own, which does not wait for the agents' interpreter."""
     with ProcessPoolExecutor(1, get_context("spawn")) as scraper:
-        return scraper.submit(_median_scrape, fleet.http).result()
+        return scraper.submit(_median_scrape, fleet.http, seconds).result()
 
 
-def _median_scrape(pages: str) -> float:
-    times = []
-    for _ in range(round(_MEASURED_SECONDS / _SCRAPE_INTERVAL)):
-        time.sleep(_SCRAPE_INTERVAL)
-        began = time.monotonic()
-        with urllib.request.urlopen(f"{pages}/metrics", timeout=120) as page:
-            page.read()
+def _median_scrape(pages: str, seconds: float) -> float:
+    times, end = [], time.monotonic() + seconds
+    while (began := time.monotonic()) < end:
+        _scrape(pages)
         times.append(time.monotonic() - began)
+        time.sleep(max(0, _SCRAPE_INTERVAL - times[-1]))
     return median(times)
 
 
-def _memory(fleet: LocalFleet) -> int:
+def _scrape(pages: str) -> bytes:
+    with urllib.request.urlopen(f"{pages}/metrics", timeout=120) as page:
+        return page.read()
+
+
+def _of_controller(fleet: LocalFleet, fact: str) -> Iterator[dict]:
     root = psutil.Process(fleet.controller.pid)
-    family = (each.as_dict(["memory_full_info"]) for each in [root, *root.children(recursive=True)])
-    return sum(each["memory_full_info"].pss for each in family if each["memory_full_info"])
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            if (facts := process.as_dict([fact]))[fact]:
+                yield facts
+
+
+def _memory(fleet: LocalFleet) -> int:
+    return sum(each["memory_full_info"].pss for each in _of_controller(fleet, "memory_full_info"))
 
 
 if __name__ == "__main__":

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import random
 import time
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Protocol
 
 import grpc
 
+from arcfleet_agent.supervisor.live_data import LiveData
 from arcfleet_agent.supervisor.spool import Spool
 from arcfleet_agent.supervisor.tuning import Tuning
 from arcfleet_proto.bounds import MAX_ROUND_BYTES, MAX_SECONDS
@@ -29,8 +29,6 @@ _log = logging.getLogger(__name__)
 _FIRST_DELAY = 0.2
 # A stream that lasted this long had worked, so the next delay is short again.
 _STEADY = 5.0
-_LIVE_MESSAGES = 256
-_LIVE_BYTES_A_SECOND = 256 << 10
 _MOST_TRIALS = 10_000
 # Room for the message around a result.
 _ENVELOPE = 64
@@ -60,8 +58,7 @@ class Link:
         self._asking = False
         self._state_is_due = True
         self._wake = asyncio.Event()
-        self._live: deque[FromAgent] = deque(maxlen=_LIVE_MESSAGES)
-        self._live_second = self._live_bytes = 0
+        self._live = LiveData()
         self._sent: set[str] = set()
 
     def announce(self) -> None:
@@ -75,16 +72,9 @@ class Link:
 
     def send_live(self, message: FromAgent) -> None:
         """Sends progress, telemetry or a log line, unless the link is down or it is too much."""
-        if self.trouble:
-            return
-        if (second := int(time.monotonic())) != self._live_second:
-            self._live_second, self._live_bytes = second, 0
-        if message.HasField("log"):
-            if self._live_bytes > _LIVE_BYTES_A_SECOND:
-                return
-            self._live_bytes += message.ByteSize()
-        self._live.append(message)
-        self._wake.set()
+        if not self.trouble:
+            self._live.add(message)
+            self._wake.set()
 
     async def drain(self, patience: float) -> None:
         """Gives the last results and State a moment to arrive."""
@@ -104,7 +94,7 @@ class Link:
             if trouble != self.trouble:
                 _log.warning("%s; trying again", trouble)
             self.trouble, self._asking = trouble, False
-            self._live.clear()
+            self._live.take()
             await asyncio.sleep(delay * random.uniform(0.5, 1))
             delay = min(delay * 2, self._tuning.longest_redial_pause)
 
@@ -142,6 +132,9 @@ class Link:
             case "round" if self._asking and message.round.ticket == self._ticket:
                 self._handler.take(message.round)
                 self.announce()
+            case "heartbeat":
+                self._live.set_pause(message.heartbeat.live_pause)
+                self._wake.set()
             case "cancel":
                 self._handler.cancel(message.cancel.round_id)
             case "receipt":
@@ -168,10 +161,12 @@ class Link:
             if rig != self._handler.rig_info():
                 rig = self._handler.rig_info()
                 yield FromAgent(rig=rig)
-            for _ in range(len(self._live)):
-                yield self._live.popleft()
+            # A trial's last lines must not come after its result.
+            if time.monotonic() >= self._live.due_at or self._unsent():
+                for message in self._live.take():
+                    yield message
             # Nothing is awaited between finding no unsent result and composing the State.
-            while unsent := [each for each in self._spool.waiting() if each not in self._sent]:
+            while unsent := self._unsent():
                 for trial_id in filter(self._spool.__contains__, unsent):
                     self._sent.add(trial_id)
                     yield FromAgent(result=self._spool.read(trial_id))
@@ -181,8 +176,11 @@ class Link:
                 next_beat = time.monotonic() + self._tuning.heartbeat_pause()
                 yield FromAgent(heartbeat=self._handler.heartbeat())
             with suppress(TimeoutError):
-                async with asyncio.timeout(next_beat - time.monotonic()):
+                async with asyncio.timeout(min(next_beat, self._live.due_at) - time.monotonic()):
                     await self._wake.wait()
+
+    def _unsent(self) -> list[str]:
+        return [each for each in self._spool.waiting() if each not in self._sent]
 
     def _next_state(self) -> State:
         state = self._handler.state()

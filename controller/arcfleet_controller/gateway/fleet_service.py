@@ -20,7 +20,7 @@ from arcfleet_proto.connection import (
 from arcfleet_proto.errors import ArcfleetError, BadInput, Unreachable
 from arcfleet_proto.names import check_member_name
 from arcfleet_proto.outcomes import Outcome
-from arcfleet_proto.states import Absence, Role
+from arcfleet_proto.states import Absence, RigState, Role
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1 import agent_pb2 as wire
 from arcfleet_proto.v1.agent_pb2_grpc import FleetServicer
@@ -32,7 +32,9 @@ _MAX_MESSAGE_BYTES = 256 << 10  # of anything but a result
 _MESSAGES_A_SECOND = 200
 _BURST_SECONDS = 5.0
 _FOR_THE_SCHEDULER = ("rig", "state", "result")
-_HEARTBEAT = wire.ToAgent(heartbeat=wire.Heartbeat())
+# With more busy rigs than this, each is asked to gather its live data, so that only so many
+# of them send it in a second.
+_LIVE_RIGS_A_SECOND = 500
 _RENAMING = "the rig is being renamed"
 _log = logging.getLogger(__name__)
 _MISSED_HEARTBEAT = 1.5 * HEARTBEAT_INTERVAL
@@ -47,6 +49,7 @@ class FleetService(FleetServicer):
         self._overview = overview
         self._database, self._live, self._relay = overview.database, overview.live, overview.relay
         self._guard = Guard(overview.database)
+        self._heartbeat = heartbeat_for(busy_rigs=0)
 
     async def Join(self, request: wire.JoinRequest, context: Context) -> wire.JoinReply:
         async with errors_as_statuses(context):
@@ -116,6 +119,7 @@ class FleetService(FleetServicer):
             await self._relay.read_results()
 
     async def drop_silent_streams(self) -> None:
+        """It also sets the pace of live data, by the number of busy rigs."""
         while True:
             await asyncio.sleep(1)
             limit = time.monotonic() - SILENCE_LIMIT
@@ -123,6 +127,8 @@ class FleetService(FleetServicer):
                 _forget_old_twin(rig)
                 if rig.stream and rig.stream.heard_at < limit:
                     self._drop(rig, Unreachable("the rig fell silent"), Absence.SILENT)
+            busy = sum(rig.status.state == RigState.BUSY for rig in self._live.rigs.values())
+            self._heartbeat = heartbeat_for(busy)
 
     async def _claim_rig(self, name: str, machine: str, peer: str) -> LiveRig | None:
         """Returns the rig with no stream, at a moment when the Scheduler is listening."""
@@ -137,9 +143,9 @@ class FleetService(FleetServicer):
 
     def _forward(self, rig: LiveRig, stream: AgentStream, message: wire.FromAgent) -> None:
         self._live.note(rig, message)
-        if message.HasField("heartbeat"):
-            stream.send(_HEARTBEAT)
-        elif message.WhichOneof("body") in _FOR_THE_SCHEDULER:
+        if (kind := message.WhichOneof("body")) == "heartbeat":
+            stream.send(self._heartbeat)
+        elif kind in _FOR_THE_SCHEDULER:
             self._relay.post(RigMessage(rig.status.name, message))
 
     def _drop(
@@ -170,6 +176,11 @@ class FleetService(FleetServicer):
             stream.close(error)
         finally:
             stream.close()
+
+
+def heartbeat_for(busy_rigs: int) -> wire.ToAgent:
+    pause = busy_rigs / _LIVE_RIGS_A_SECOND
+    return wire.ToAgent(heartbeat=wire.Heartbeat(live_pause=pause if pause > 1 else 0))
 
 
 async def _read_description(messages: AsyncIterator[wire.FromAgent]) -> wire.FromAgent:

@@ -240,6 +240,9 @@ class Heartbeat(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     IDLE_FIELD_NUMBER: _builtins.int
+    LIVE_PAUSE_FIELD_NUMBER: _builtins.int
+    live_pause: _builtins.float
+    """from the controller: seconds for which to gather progress, telemetry and logs"""
     @_builtins.property
     def idle(self) -> _rig_pb2.Sample:
         """the host's memory between trials"""
@@ -248,10 +251,11 @@ class Heartbeat(_message.Message):
         self,
         *,
         idle: _rig_pb2.Sample | None = ...,
+        live_pause: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["idle", b"idle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle", b"idle"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle", b"idle", "live_pause", b"live_pause"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
