@@ -11,8 +11,9 @@ from contextlib import closing
 from pathlib import Path
 
 from arcfleet.local import LocalFleet
+from arcfleet_controller.analysis.output_check.sample import Sample
 from arcfleet_controller.store.database import Database, sqlite_url
-from arcfleet_controller.store.job_queries import stored_job
+from arcfleet_controller.store.trial_queries import trials_of_rigs
 from arcfleet_proto.shipped import shipped
 from arcfleet_proto.states import Stage
 from benchmarks.rows import Row, print_rows
@@ -38,7 +39,7 @@ def run() -> list[Row]:
         whole = time.monotonic() - began
         database = Database(sqlite_url(fleet.home / "controller" / "arcfleet.db"))
         with closing(database), database.reading() as connection:
-            trials = stored_job(connection, job.id).trials
+            trials = trials_of_rigs(connection, job.id, dict.fromkeys(_RIGS, Sample()))
     phases = [phase for trial in trials for phase in trial.open().result.phases]
     added = sum(p.end - p.start for p in phases if p.name.startswith(f"{Stage.CHECK}@"))
     share = added / (whole - added)

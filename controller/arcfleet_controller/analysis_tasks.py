@@ -10,6 +10,7 @@ from arcfleet_controller.reports.formats import render, render_difference
 from arcfleet_controller.reports.imported import MARK, imported_results
 from arcfleet_controller.reports.rows import result_rows
 from arcfleet_controller.store.stored import StoredJob, StoredTrial
+from arcfleet_controller.strategies.recap import NO_RECAP, Recap, RecapOutdated
 from arcfleet_controller.strategies.rounds import Review, review
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.errors import BadInput
@@ -35,11 +36,20 @@ def review_seat(
     rigs: int,
     suspended: frozenset[str],
     reference: str = "",
-) -> Review:
-    """`stored` holds the seat's trials, and those of the reference rig if one is named."""
+    recap: Recap = NO_RECAP,
+) -> Review | None:
+    """`stored` holds the seat's trials, and those of the reference rig if one is named.
+
+    There is no review if the recap no longer stands for the trials that it left out.
+    """
     own = [trial.open() for trial in stored if trial.rig != reference]
     theirs = [trial.open() for trial in stored if trial.rig == reference]
-    return review(plan, own, seed=seed, rigs=rigs, suspended=suspended, of_reference=theirs)
+    try:
+        return review(
+            plan, own, seed=seed, rigs=rigs, suspended=suspended, of_reference=theirs, recap=recap
+        )
+    except RecapOutdated:
+        return None
 
 
 def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:

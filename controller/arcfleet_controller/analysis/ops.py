@@ -50,7 +50,11 @@ def ops_outcome(tests: OpTests) -> Outcome | None:
 def worst_tests(results: Iterable[TrialResult]) -> OpTests | None:
     """A kernel may fail only at times, so a later pass hides nothing."""
     found = [result.ops for result in results if result.ops.operations]
-    return max(found, key=lambda tests: (len(tests.faults), len(tests.passed)), default=None)
+    return max(found, key=severity, default=None)
+
+
+def severity(tests: OpTests) -> tuple[int, int]:
+    return len(tests.faults), len(tests.passed)
 
 
 def summarise_ops(ours: OpTests, baseline: str = "", theirs: OpTests | None = None) -> OpsSummary:

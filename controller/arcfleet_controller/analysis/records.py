@@ -18,7 +18,7 @@ class JobRecord:
     rigs: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class EndedTrial:
     """Its result is as the rig sent it, less the log, and has not been through the output check."""
 
@@ -29,3 +29,5 @@ class EndedTrial:
     # Rises on each rig within a job, perhaps with gaps.
     round: int
     result: TrialResult
+    # The id of a trial of the same rig and variant that gave the same replies, if one is known.
+    like: str = ""

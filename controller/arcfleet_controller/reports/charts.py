@@ -195,12 +195,11 @@ class Timeline:
 def timelines(report: Report, trials: Sequence[EndedTrial]) -> tuple[list[Timeline], int]:
     """Draws the latest trial of each variant, rig and outcome, and counts those left out."""
     results = {trial.id: trial.result for trial in trials if len(trial.result.series) > 1}
-    latest = {
-        (row.rig, row.variant, row.outcome): row
-        for row in report.trials
-        if row.id in results and row.outcome in COUNTED
-    }
-    rows = sorted(latest.values(), key=lambda row: (row.outcome not in FINDINGS, row.rig))
+    drawable = (row for row in report.trials if row.id in results and row.outcome in COUNTED)
+    latest = {(row.rig, row.variant, row.outcome): row for row in drawable}
+    as_they_came = dict.fromkeys((row.rig, row.variant, row.outcome) for row in report.trials)
+    rows = [latest[key] for key in as_they_came if key in latest]
+    rows.sort(key=lambda row: (row.outcome not in FINDINGS, row.rig))
     order = {name: at for at, name in enumerate(dict.fromkeys(r.variant for r in report.results))}
     kept = sorted(rows[:MOST_CHARTS], key=lambda row: (row.rig, order.get(row.variant, 0)))
     found = [(row, readings) for row in kept if (readings := _readings(results[row.id]))]

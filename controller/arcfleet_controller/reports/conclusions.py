@@ -16,6 +16,7 @@ from arcfleet_controller.reports.wording import counted, listed, percent, spoken
 from arcfleet_controller.strategies.base import Strategy
 from arcfleet_controller.strategies.bisect import MOST_TRIALS, BisectStrategy
 from arcfleet_controller.strategies.compare import CompareStrategy
+from arcfleet_controller.strategies.fixed_rounds import FixedRoundsStrategy
 from arcfleet_controller.strategies.tune import TuneStrategy
 from arcfleet_proto.engines import DEFAULT_REPOSITORY
 from arcfleet_proto.metrics import describe
@@ -54,6 +55,7 @@ _USUAL_SUSPECTS = ("card", "commit", "release", "model hash", "compute_runtime",
 # What each strategy sets out to do, and how if no design of comparisons says it.
 _AIMS: dict[type[Strategy], str] = {
     CompareStrategy: "Decided by: {deciding}\n",
+    FixedRoundsStrategy: "Decided by: {deciding}\n",
     BisectStrategy: "Bisects {plan.bisect.old}..{plan.bisect.new} for {plan.bisect.watch}",
     TuneStrategy: "Tunes for {deciding}",
 }

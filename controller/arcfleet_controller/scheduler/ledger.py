@@ -10,17 +10,29 @@ from sqlalchemy import Connection, Table, bindparam, delete, insert, select, upd
 from arcfleet_controller.scheduler.core import fairness
 from arcfleet_controller.scheduler.core.state import KnownRig, OpenRound, ScheduledJob, Seat
 from arcfleet_controller.store import job_queries
+from arcfleet_controller.store.briefs import brief_of
 from arcfleet_controller.store.database import Database
-from arcfleet_controller.store.tables import jobs, late_results, results, rigs, seats, trials
+from arcfleet_controller.store.tables import (
+    jobs,
+    late_results,
+    results,
+    rigs,
+    seats,
+    trial_briefs,
+    trials,
+)
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.text import NAME, one_line, printable
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _SAVE_RESULT = update(trials).where(trials.c.id == bindparam("trial_id"))
 _OUTCOMES = select(trials.c.id, trials.c.outcome).where(trials.c.job_id == bindparam("job"))
-_OUTCOMES_OF_SEAT = _OUTCOMES.where(trials.c.rig == bindparam("rig"))
+_OUTCOMES_OF_SEAT = _OUTCOMES.where(
+    trials.c.rig == bindparam("rig"), trials.c.round > bindparam("round")
+)
 _SAVE_RIG = update(rigs).where(rigs.c.name == bindparam("rig"))
 _ADD_TRIALS = insert(trials)
+_ADD_BRIEF = insert(trial_briefs)
 _DELETE_SEAT = delete(seats).filter_by(job_id=bindparam("job_id"), number=bindparam("number"))
 _ADD_SEATS = insert(seats)
 
@@ -104,6 +116,8 @@ class SqlLedger:
             "log": result.log.encode(),
         }
         self.connection.execute(_SAVE_RESULT, row)
+        if brief := brief_of(result):
+            self.connection.execute(_ADD_BRIEF, {"trial_id": result.trial_id, **brief._asdict()})
 
     def confirm_lost(self, trial_id: str) -> None:
         self.connection.execute(_SAVE_RESULT, {"trial_id": trial_id, "presumed": False})
@@ -140,10 +154,14 @@ class SqlLedger:
             self._put(late_results, {"trial_id": result.trial_id}, values)
         return ""
 
-    def save_outcomes(self, job_id: str, outcomes: Mapping[str, str], rig: str | None) -> None:
+    def save_outcomes(
+        self, job_id: str, outcomes: Mapping[str, str], rig: str | None, after_round: int = 0
+    ) -> None:
         """Stores the outcomes after the output check, which may change as the control runs."""
         query = _OUTCOMES if rig is None else _OUTCOMES_OF_SEAT
-        stored = self.connection.execute(query, {"job": int(job_id), "rig": rig})
+        stored = self.connection.execute(
+            query, {"job": int(job_id), "rig": rig, "round": after_round}
+        )
         changed = [
             {"trial_id": row.id, "outcome": outcomes[row.id]}
             for row in stored

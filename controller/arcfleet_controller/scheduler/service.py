@@ -26,7 +26,10 @@ from arcfleet_controller.scheduler.transaction import Transaction
 from arcfleet_controller.settings import ControllerSettings
 from arcfleet_controller.store import history, job_queries, result_queries, retention
 from arcfleet_controller.store.database import Database, StoreFailed
+from arcfleet_controller.store.trial_queries import trials_of_rigs
 from arcfleet_controller.strategies import check_extension
+from arcfleet_controller.strategies.recap import NO_RECAP, Recap
+from arcfleet_controller.strategies.rounds import Review
 from arcfleet_controller.view import Health
 from arcfleet_proto.connection import LONGEST_REDIAL_PAUSE
 from arcfleet_proto.errors import ArcfleetError, BadInput, NotFound, Refused, Unreachable
@@ -288,10 +291,17 @@ class SchedulerService:
         job, rig = seat.job, seat.rig
         reference = "" if seat.is_reference else job.reference_rig()
         terms = job.plan, job.seed(rig), job.rig_count, job.left_out(rig), reference
-        read = partial(job_queries.trials_of_seat, job_id=job.id, rig=rig, reference=reference)
-        failure, review = "", None
+        known = rig, reference, job.late_crashes
+
+        async def review_after(recap: Recap) -> Review | None:
+            samples = {rig: recap.own} | ({reference: recap.of_reference} if reference else {})
+            read = partial(trials_of_rigs, job_id=job.id, samples=samples)
+            return await self._analyse(read, analysis_tasks.review_seat, *terms, recap)
+
+        failure, review, recap = "", None, seat.recaps.get(known, NO_RECAP)
         try:
-            review = await self._analyse(read, analysis_tasks.review_seat, *terms)
+            if not (review := await review_after(recap)):
+                review = await review_after(recap := NO_RECAP)
         except _AnalysisFailed as error:
             failure = f"the trials on {rig} could not be judged: {error}"
         self._reviews_out -= 1
@@ -301,7 +311,8 @@ class SchedulerService:
             if review is None:
                 self.scheduler.close_seat(seat, failure)
             else:
-                transaction.save_outcomes(job.id, review.outcomes, rig)
+                transaction.save_outcomes(job.id, review.outcomes, rig, recap.own.last_round)
+                seat.recaps = {known: review.recap}
                 self.scheduler.apply_review(seat, review)
 
     async def _summarise(self, job_id: str) -> None:

@@ -47,8 +47,10 @@ class Transaction:
         else:
             self._receive_result(event.rig, event.message.result)
 
-    def save_outcomes(self, job_id: str, outcomes: Mapping[str, str], rig: str | None) -> None:
-        self.ledger.save_outcomes(job_id, outcomes, rig)
+    def save_outcomes(
+        self, job_id: str, outcomes: Mapping[str, str], rig: str | None, after_round: int = 0
+    ) -> None:
+        self.ledger.save_outcomes(job_id, outcomes, rig, after_round)
         self.health.outcomes.update(outcomes[id] for id in outcomes if id in self.unjudged)
         self.unjudged.difference_update(outcomes)
 

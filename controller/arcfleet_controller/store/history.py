@@ -11,6 +11,7 @@ from arcfleet_controller.store.tables import (
     results,
     rigs,
     seats,
+    trial_briefs,
     trials,
 )
 from arcfleet_proto.errors import BadInput, NotFound
@@ -36,7 +37,8 @@ def ended_job(connection: Connection, job_id: str) -> JobStatus:
 def delete_job(connection: Connection, job_id: str) -> None:
     number = int(job_id)
     own_trials = select(trials.c.id).where(trials.c.job_id == number)
-    connection.execute(delete(late_results).where(late_results.c.trial_id.in_(own_trials)))
+    for table in (late_results, trial_briefs):
+        connection.execute(delete(table).where(table.c.trial_id.in_(own_trials)))
     for table in (results, trials, seats):
         connection.execute(delete(table).where(table.c.job_id == number))
     connection.execute(delete(jobs).where(jobs.c.id == number))

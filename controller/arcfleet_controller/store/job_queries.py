@@ -1,18 +1,19 @@
 """Reads of jobs, and of their trials and logs."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, case, func, select, true
+from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, select, true
 
 from arcfleet_controller.analysis.records import JobRecord
 from arcfleet_controller.store.imports import require_runnable
 from arcfleet_controller.store.rig_queries import run_by
 from arcfleet_controller.store.search import holds, storable
-from arcfleet_controller.store.stored import StoredJob, StoredTrial
+from arcfleet_controller.store.stored import StoredJob
 from arcfleet_controller.store.tables import deleted_jobs, jobs, seats, trials
+from arcfleet_controller.store.trial_queries import trials_of_job
 from arcfleet_controller.view import Listing
 from arcfleet_proto.errors import NotFound
 from arcfleet_proto.outcomes import Outcome
@@ -22,10 +23,6 @@ from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 _JOB_FACTS = [jobs.c[name] for name in ("name", "state", "reason", "submitter", "submitted_at")]
 _ENDED = trials.c.outcome.is_not(None)
-_TRIALS_OF_JOB = select(*(trials.c[name] for name in StoredTrial._fields), trials.c.position).where(
-    trials.c.job_id == bindparam("job"), _ENDED
-)
-_TRIALS_OF_SEAT = _TRIALS_OF_JOB.where(trials.c.rig == bindparam("rig"))
 
 
 def job_statuses(
@@ -107,16 +104,7 @@ def stored_job(connection: Connection, job_id: str) -> StoredJob:
     seat_count = select(func.count()).where(seats.c.job_id == row.id)
     facts = _fields(row, id=job_id, rigs=connection.scalar(seat_count))
     plan = facts.pop("plan")
-    rows = connection.execute(_TRIALS_OF_JOB, {"job": row.id})
-    return StoredJob(JobRecord(**facts), plan, _in_order(rows))
-
-
-def trials_of_seat(
-    connection: Connection, job_id: str, rig: str, reference: str = ""
-) -> list[StoredTrial]:
-    """The reference rig's trials come too, since the seat's are held against them."""
-    terms = ({"job": int(job_id), "rig": name} for name in (rig, reference) if name)
-    return _in_order(row for each in terms for row in connection.execute(_TRIALS_OF_SEAT, each))
+    return StoredJob(JobRecord(**facts), plan, trials_of_job(connection, row.id))
 
 
 def logged_trials(connection: Connection, job_id: str) -> list[str]:
@@ -163,12 +151,6 @@ def own_part_of_job(connection: Connection, job_id: str, rig: str) -> StoredJob:
         raise NotFound(f"this rig has run no trial of job {job_id}: see `arcfleet agent results`")
     job, plan, every = stored_job(connection, job_id)
     return StoredJob(replace(job, reason=""), plan, [trial for trial in every if trial.id in own])
-
-
-def _in_order(rows: Iterable[Row[*tuple[Any, ...]]]) -> list[StoredTrial]:
-    """The rows are sorted here, because the database would copy the large results to do it."""
-    ordered = sorted(rows, key=lambda row: (row.rig, row.round, row.position))
-    return [StoredTrial(*row[:-1]) for row in ordered]
 
 
 def _job_row(

@@ -104,8 +104,15 @@ trials = Table(
     # It is true while the outcome is the controller's guess, and the rig has not said otherwise.
     Column("presumed", Boolean, index=True),
     Index("ix_trials_job_outcome", "job_id", "outcome"),
-    Index("ix_trials_job_rig", "job_id", "rig"),
+    Index("ix_trials_job_rig_round", "job_id", "rig", "round"),
     Index("ix_trials_rig_ended", "rig", "ended_at"),
+)
+# briefs.Brief. It can be recomputed from the trial's result, and not every trial has one.
+trial_briefs = Table(
+    "trial_briefs",
+    metadata,
+    Column("trial_id", Text, ForeignKey("trials.id"), primary_key=True),
+    *(Column(name, LargeBinary, nullable=False) for name in ("fingerprint", "metrics", "rest")),
 )
 # A differing result that came after the one that counts.
 late_results = Table(

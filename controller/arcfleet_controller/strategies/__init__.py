@@ -6,17 +6,24 @@ Start with `base.py` for the interface. The registry is here, and `rounds.py` is
 from arcfleet_controller.strategies.base import Strategy
 from arcfleet_controller.strategies.bisect import BisectStrategy
 from arcfleet_controller.strategies.compare import CompareStrategy
+from arcfleet_controller.strategies.fixed_rounds import FixedRoundsStrategy
+from arcfleet_controller.strategies.recap import NO_RECAP, Counts
 from arcfleet_controller.strategies.tune import TuneStrategy
 from arcfleet_proto.errors import BadInput
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 MOST_ADDED_ROUNDS = 10_000
 # The first one that applies is a job's strategy.
-STRATEGIES: tuple[type[Strategy], ...] = (TuneStrategy, BisectStrategy, CompareStrategy)
+STRATEGIES: tuple[type[Strategy], ...] = (
+    TuneStrategy,
+    BisectStrategy,
+    FixedRoundsStrategy,
+    CompareStrategy,
+)
 
 
-def strategy_of(plan: JobPlan) -> Strategy:
-    return next(strategy for strategy in STRATEGIES if strategy.applies_to(plan))(plan)
+def strategy_of(plan: JobPlan, earlier: Counts = NO_RECAP.counts) -> Strategy:
+    return next(strategy for strategy in STRATEGIES if strategy.applies_to(plan))(plan, earlier)
 
 
 def check_extension(plan: JobPlan, rounds: int) -> None:

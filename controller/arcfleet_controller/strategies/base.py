@@ -19,6 +19,7 @@ from arcfleet_controller.analysis.repairs import Repair
 from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.change_point import Bisection
 from arcfleet_controller.analysis.tuning import TuningResult
+from arcfleet_controller.strategies.recap import NO_RECAP, Counts
 from arcfleet_proto.documents import Lines
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.probes import kind_of
@@ -29,6 +30,8 @@ _FINAL = frozenset({Outcome.SKIPPED, Outcome.BUILD_FAILED, Outcome.HOST_DOWN})
 _ATTEMPTS = 3
 # An owner may well take the machine back many times, so interruptions have a limit of their own.
 _INTERRUPTIONS = 100
+# Trials that may lose their partner before a comparison makes do with the pairs that it has.
+SPARE_TRIALS = 10
 # It lists an engine's commits or releases, from an old one to a new one.
 VersionLookup = Callable[[Engine, str, str], Sequence[str]]
 
@@ -65,8 +68,9 @@ class Strategy(ABC):
     can_be_extended: ClassVar[bool] = False
     most_in_a_round: ClassVar[int | None] = None
 
-    def __init__(self, plan: JobPlan) -> None:
-        self.plan = plan
+    def __init__(self, plan: JobPlan, earlier: Counts = NO_RECAP.counts) -> None:
+        """Of the rounds that `earlier` counts, it may be shown only a sample."""
+        self.plan, self.earlier = plan, earlier
 
     @staticmethod
     @abstractmethod
@@ -97,6 +101,10 @@ class Strategy(ABC):
         self, by_variant: SeriesByVariant, rig_count: int, suspended: frozenset[str]
     ) -> dict[str, int]:
         """Gives the variants of the next round, each with the fewest trials that it still needs."""
+
+    def count(self, by_variant: SeriesByVariant, last_round: int) -> Counts | None:
+        """Sums up the rounds up to that one, or gives None if every review needs every trial."""
+        return None
 
     def orders(
         self, names: Collection[str], by_variant: SeriesByVariant, rig_count: int

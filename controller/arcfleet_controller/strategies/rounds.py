@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from arcfleet_controller.analysis.output_check.coverage import timed_loads
+from arcfleet_controller.analysis.output_check.sample import sample_of
 from arcfleet_controller.analysis.records import EndedTrial
 from arcfleet_controller.strategies import once, strategy_of
 from arcfleet_controller.strategies.base import TrialOrder, needs_no_check
 from arcfleet_controller.strategies.load_checks import loads_of_round
+from arcfleet_controller.strategies.recap import NO_RECAP, Recap, RecapOutdated
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.trial_pb2 import CheckLoad
@@ -25,7 +27,7 @@ class Review:
     unchecked: frozenset[str]
     # At least so many, the next round included.
     trials_left: int
-    # By trial id, after the output check.
+    # By trial id, after the output check. Those that a recap left out have not changed.
     outcomes: dict[str, str]
     # For a finished rig: the most rigs that may share the job's risk with its verdicts settled.
     settled_up_to: int = _MOST_RIGS
@@ -35,6 +37,8 @@ class Review:
     check_loads: dict[str, list[CheckLoad]] = field(default_factory=dict)
     # For those that the strategy has made up. They replace the plan's variant and probes.
     orders: dict[str, TrialOrder] = field(default_factory=dict)
+    # For the next review of the same rig.
+    recap: Recap = NO_RECAP
 
 
 def review(
@@ -45,13 +49,24 @@ def review(
     rigs: int,
     suspended: frozenset[str],
     of_reference: Sequence[EndedTrial] = (),
+    recap: Recap = NO_RECAP,
 ) -> Review:
-    strategy = strategy_of(plan)
-    by_variant = strategy.judge(trials, strategy.judge(of_reference) if of_reference else None)
+    """With a recap, the trials are those of its samples and of all later rounds."""
+    strategy = strategy_of(plan, recap.counts)
+    theirs = strategy.judge(of_reference) if of_reference else {}
+    by_variant = strategy.judge(trials, theirs)
+    if not (recap.own.holds_for(by_variant) and recap.of_reference.holds_for(theirs)):
+        raise RecapOutdated
+    new_rounds = {trial.round for trial in trials if trial.round > recap.own.last_round}
+    rounds_run = recap.rounds_run + len(new_rounds)
+    if counts := strategy.count(by_variant, _last_closed_round(trials)):
+        own = sample_of(plan, by_variant, counts.last_round)
+        others = sample_of(plan, theirs, _last_closed_round(of_reference))
+        recap = Recap(own, others, counts, rounds_run - bool(new_rounds))
     left = strategy.trials_left(by_variant, rigs, suspended)
     outcomes = {trial.id: trial.result.outcome for trial in trials}
     outcomes |= {j.trial.id: j.outcome for series in by_variant.values() for j in series.trials}
-    order = _order(list(left), seed, len({trial.round for trial in trials}))
+    order = _order(list(left), seed, rounds_run)
     probes = once.probes_of_round(plan, left, by_variant)
     order = _controls_first(plan, order, probes)
     unchecked = frozenset(name for name in left if needs_no_check(plan, by_variant.get(name)))
@@ -61,7 +76,14 @@ def review(
         loads |= {name: timed_loads(plan) for name, each in orders.items() if each.under_load}
         total = sum(left.values())
         return Review(
-            order, unchecked, total, outcomes, probes=probes, check_loads=loads, orders=orders
+            order,
+            unchecked,
+            total,
+            outcomes,
+            probes=probes,
+            check_loads=loads,
+            orders=orders,
+            recap=recap,
         )
 
     def needs_more(rig_count: int) -> bool:
@@ -74,6 +96,11 @@ def review(
 def first_order(plan: JobPlan, opening: Review, seed: str) -> tuple[str, ...]:
     """Puts the round of a review of no trials in the order that `review` gives for this seed."""
     return _controls_first(plan, _order(list(opening.next_round), seed, 0), opening.probes)
+
+
+def _last_closed_round(trials: Sequence[EndedTrial]) -> int:
+    """The latest round may still change: it may be running, or have a trial presumed lost."""
+    return max((trial.round for trial in trials), default=1) - 1
 
 
 def _order(names: list[str], seed: str, rounds_run: int) -> tuple[str, ...]:

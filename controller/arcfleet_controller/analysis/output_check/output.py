@@ -1,4 +1,7 @@
-"""Judges the trials of one rig: which had wrong output, and what of each may be believed."""
+"""Judges the trials of one rig: which had wrong output, and what of each may be believed.
+
+A rule that tells trials apart in a new way must also be known to `sample.py`.
+"""
 
 import math
 from collections import defaultdict
@@ -56,6 +59,10 @@ class JudgedTrial:
     failed_quality: Quality | None = None
     # The tests of its variant's kernels, where they are why it failed.
     failed_ops: OpTests | None = None
+    # A trial that is voided shows another's inspection, but this one stays.
+    own_inspection: Inspection | None = None
+    # The places in `Series.held_against` at which it failed, each with whether it did under load.
+    failed_checks: tuple[tuple[int, bool], ...] = ()
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -82,6 +89,8 @@ class Series:
     doubts_reference: bool = False
     quality: Quality | None = None
     ops: OpTests | None = None
+    # For each check of its replies: the id of the control's trial, and whether on the same weights.
+    held_against: tuple[tuple[str, bool], ...] = ()
 
     @cached_property
     def counted(self) -> list[JudgedTrial]:
@@ -125,11 +134,14 @@ def judge(
     variants = {variant.name: variant for variant in plan.variants}
     answers = {answer.prompt: answer.accepted for answer in plan.answers if answer.accepted}
     grouped: dict[str, list[JudgedTrial]] = defaultdict(list)
+    inspections: dict[str, Inspection] = {}
     for trial in sorted(trials, key=lambda trial: trial.round):
         judged = JudgedTrial(trial, trial.result.outcome)
         if judged.outcome == Outcome.OK and trial.result.replies:
-            inspection = Inspection(trial.result, answers)
-            judged.inspection = inspection if inspection.replies else None
+            like = trial.like or trial.id
+            inspection = inspections.get(like) or Inspection(trial.result, answers)
+            inspections[like] = inspection
+            judged.inspection = judged.own_inspection = inspection if inspection.replies else None
         if trial.variant in variants:
             grouped[trial.variant].append(judged)
     by_variant = {name: Series(variants[name], judged) for name, judged in grouped.items()}
@@ -150,15 +162,17 @@ def judge(
 
 
 def _fail(series: Series, control: JudgedTrial | None, same_weights: bool) -> None:
+    theirs = control.inspection if control else None
+    inspections = dict.fromkeys(judged.inspection for judged in series.trials)
+    found = {each: failing_flaws(each, theirs, same_weights) for each in inspections if each}
     for judged in series.trials:
-        if judged.inspection:
-            flaws = failing_flaws(
-                judged.inspection, (control and control.inspection) or None, same_weights
-            )
-            if flaws:
-                judged.outcome, judged.flaws = Outcome.WRONG_OUTPUT.value, flaws
-                rig = control.trial.rig if control else ""
-                judged.control_rig = "" if rig == judged.trial.rig else rig
+        if judged.inspection and (flaws := found[judged.inspection]):
+            judged.outcome, judged.flaws = Outcome.WRONG_OUTPUT.value, flaws
+            rig = control.trial.rig if control else ""
+            judged.control_rig = "" if rig == judged.trial.rig else rig
+            under_load = any(flaw.reply.expected for flaw in flaws)
+            judged.failed_checks += ((len(series.held_against), under_load),)
+    series.held_against += ((control.trial.id if control else "", same_weights),)
 
 
 def _check_against_reference(series: Series, theirs: Series) -> None:

@@ -58,4 +58,14 @@ def quality_of(
             measured.append(
                 Quality(control, kld, same_top, ppl_ratio, same_weights, estimate, limit)
             )
-    return max(measured, key=lambda each: (each.kld is None, each.kld or 0), default=None)
+    return max(measured, key=_badness, default=None)
+
+
+def worst_divergence(plan: JobPlan, result: TrialResult) -> float:
+    """It is below 0 where quality was not measured."""
+    found = quality_of(plan, [result], "", same_weights=True, control_failed=False)
+    return _badness(found) if found else -1.0
+
+
+def _badness(quality: Quality) -> float:
+    return math.inf if quality.kld is None else quality.kld

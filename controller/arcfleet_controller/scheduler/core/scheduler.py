@@ -299,6 +299,7 @@ class Scheduler:
         self._outdate_summary(job_id)
         if job := self.open_jobs.get(job_id):
             job.ended[name] -= stood_as_lost
+            job.late_crashes += 1
             job.count_result(name, variant, result.outcome)
             if name not in job.seat_of:
                 self._mark_spent(job, name)

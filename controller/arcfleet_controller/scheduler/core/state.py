@@ -5,6 +5,7 @@ and back-off begin again.
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
@@ -14,6 +15,7 @@ from arcfleet_controller.scheduler.core.matching import Demand, SeatCard
 from arcfleet_controller.scheduler.core.pools import Pool, Pools, Presence
 from arcfleet_controller.scheduler.core.seat_states import SeatEvent, SeatState, state_after
 from arcfleet_controller.scheduler.core.two_rig_rule import Restrictions, TwoRigRule
+from arcfleet_controller.strategies.recap import Recap
 from arcfleet_controller.strategies.rounds import Review, review
 from arcfleet_proto import hardware, units, vendors
 from arcfleet_proto.outcomes import COUNTED
@@ -101,6 +103,8 @@ class Seat:
     settled_up_to: int = 0
     # Counts the reviews asked for, so that an outdated answer is known as such.
     revision: int = 0
+    # What its last review left for the next, by the rigs and late crashes that it knew of.
+    recaps: dict[Hashable, Recap] = field(default_factory=dict)
     # Set these two with `expect_trials` and `begin_waiting`, which keep the job's totals.
     trials_left: int = 0
     # When it began to wait for its review or its turn.
@@ -213,6 +217,8 @@ class ScheduledJob:
         # By rig: the trials that have ended, and those of them that gave a measurement or finding.
         self.ended: Counter[str] = Counter()
         self.counted: Counter[str] = Counter()
+        # Nothing else changes a round once a later one has begun.
+        self.late_crashes = 0
 
     @property
     def open(self) -> bool:
