@@ -1,16 +1,17 @@
-"""Ranks the sound variants of one rig over all their timed metrics."""
+"""Ranks the sound variants of one rig, or of one kind, over all their timed metrics."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from statistics import fmean
 
 from arcfleet_controller.analysis.comparisons import Basis, Comparison, Design
 from arcfleet_controller.analysis.facts import ignored_differences
+from arcfleet_controller.analysis.kinds import SIDE_SHARE
 from arcfleet_controller.analysis.output_check.output import CheckState, Series, SeriesByVariant
 from arcfleet_controller.analysis.pairs import pair_up, steps
-from arcfleet_controller.analysis.statistics.estimates import estimate
+from arcfleet_controller.analysis.statistics.pooling import pool, tolerated_failures
 from arcfleet_proto.metrics import name_parts
 from arcfleet_proto.states import Verdict
 
@@ -34,6 +35,7 @@ _WORK = {
 
 @dataclass(frozen=True)
 class Ranking:
+    # The name of the rig, or of the kind.
     rig: str
     best: str
     # The baseline, or if that is broken, the first sound variant of the job.
@@ -52,37 +54,47 @@ def work_of(metric: str) -> Work | None:
     return _WORK.get(name_parts(metric).base)
 
 
-def rank(design: Design, rig_name: str, by_variant: SeriesByVariant) -> Ranking | None:
-    """Of the variants that lead in the deciding metrics, the best over all timed metrics wins."""
-    timed = [by_variant[name] for name in design.baselines if name in by_variant]
-    sound = sorted(filter(_is_sound, timed), key=lambda series: bool(series.variant.baselines))
+def rank(
+    design: Design, name: str, rigs: Sequence[SeriesByVariant], decided: Iterable[Comparison] = ()
+) -> Ranking | None:
+    """Of the variants that lead in the deciding metrics, the best over all timed metrics wins.
+
+    It takes one rig, or the rigs of a kind. Verdicts that were `decided` at a look stand.
+    """
+    timed = {
+        variant: [rig[variant] for rig in rigs if variant in rig] for variant in design.baselines
+    }
+    sound = [variant for variant, each in timed.items() if _is_mostly_sound(each)]
     if not sound or not design.deciding:
         return None
+    sound.sort(key=lambda variant: bool(timed[variant][0].variant.baselines))
     first = sound[0]
-    measured = {metric for judged in first.ok for metric in judged.metrics}
+    measured = {metric for series in timed[first] for j in series.ok for metric in j.metrics}
     others = sorted(filter(work_of, measured.difference(design.deciding)))
-    # The metrics that the job did not choose share the risk of one that it did.
+    # The metrics that the job did not choose share the risk of one that it did, or a kind's part.
+    spare = design.alpha if len(rigs) == 1 else design.share * SIDE_SHARE
     risks = dict.fromkeys(design.deciding, design.alpha)
-    risks |= {metric: design.alpha / len(others) for metric in others}
+    risks |= {metric: spare / len(others) for metric in others}
+    standing = {(c.variant, c.baseline, c.metric): c for c in decided if c.basis.estimate}
 
-    def compared(ours: Series, theirs: Series) -> list[Comparison]:
-        return _compared(rig_name, ours, theirs, risks, design)
+    def compared(ours: str, theirs: str) -> list[Comparison]:
+        found = _compared(Comparison(name, ours, theirs, ""), rigs, risks, design)
+        return [_or_standing(c, standing.get((ours, theirs, c.metric))) for c in found]
 
-    leads = {series.variant.name: compared(series, first) for series in sound}
-    scores = {name: _score(found) for name, found in leads.items()}
-    decided = {name: _score([c for c in found if c.deciding]) for name, found in leads.items()}
-    enough = max(decided.values()) - design.margin
-    leaders = [name for name, score in decided.items() if score >= enough]
-    best = by_variant[max(leaders, key=scores.__getitem__)]
-    against = {s.variant.name: compared(best, s) for s in sound if s is not best}
+    leads = {variant: compared(variant, first) for variant in sound}
+    scores = {variant: _score(found) for variant, found in leads.items()}
+    deciding = {v: _score([c for c in found if c.deciding]) for v, found in leads.items()}
+    enough = max(deciding.values()) - design.margin
+    best = max((v for v, score in deciding.items() if score >= enough), key=scores.__getitem__)
+    against = {variant: compared(best, variant) for variant in sound if variant != best}
     return Ranking(
-        rig_name,
-        best.variant.name,
-        first.variant.name,
-        gaps={name: [c for c in found if gain(c)] for name, found in against.items()},
-        ties=[name for name, found in against.items() if _is_tie(found, design.deciding)],
-        slower=sorted((name for name in against if scores[name] < 0), key=scores.__getitem__),
-        broken=[series.variant.name for series in timed if len(series.ok) < len(series.counted)],
+        name,
+        best,
+        first,
+        gaps={variant: [c for c in found if gain(c)] for variant, found in against.items()},
+        ties=[variant for variant, found in against.items() if _is_tie(found, design.deciding)],
+        slower=sorted((v for v in against if scores[v] < 0), key=scores.__getitem__),
+        broken=[variant for variant, each in timed.items() if _fails_on_many(each)],
     )
 
 
@@ -105,23 +117,50 @@ def _is_sound(series: Series) -> bool:
     return 0 < len(series.ok) == len(series.counted) and series.check != CheckState.FAILED
 
 
+def _is_mostly_sound(on_rigs: Sequence[Series]) -> bool:
+    tried = [series for series in on_rigs if series.counted]
+    return bool(tried) and sum(not _is_sound(series) for series in tried) <= tolerated_failures(
+        len(tried)
+    )
+
+
+def _fails_on_many(on_rigs: Sequence[Series]) -> bool:
+    tried = [series for series in on_rigs if series.counted]
+    return sum(len(series.ok) < len(series.counted) for series in tried) > tolerated_failures(
+        len(tried)
+    )
+
+
 def _compared(
-    rig_name: str, ours: Series, theirs: Series, risks: dict[str, float], design: Design
+    blank: Comparison, rigs: Sequence[SeriesByVariant], risks: dict[str, float], design: Design
 ) -> list[Comparison]:
-    if ours is theirs or ignored_differences(ours, theirs):
+    if blank.variant == blank.baseline:
         return []
-    pairs, found = pair_up(ours, theirs).pairs, []
+    sides = ((rig.get(blank.variant), rig.get(blank.baseline)) for rig in rigs)
+    pairs = [
+        pair_up(ours, theirs).pairs
+        for ours, theirs in sides
+        if ours and theirs and _is_sound(ours) and _is_sound(theirs)
+        if not ignored_differences(ours, theirs)
+    ]
+    found = []
     for metric, risk in risks.items():
-        if len(levels := steps(pairs, metric)) < 2:
+        levels = {str(rig): steps(each, metric) for rig, each in enumerate(pairs)}
+        alpha = design.alpha_at(max(map(len, levels.values()), default=0), risk)
+        if not (step := pool(levels, metric, alpha, design.margin)):
             continue
-        step, alpha = estimate(levels, metric), design.alpha_at(len(levels), risk)
         verdict = step.verdict(alpha, design.margin)
         if step.is_within(alpha, design.margin):
             verdict = Verdict.EQUIVALENT
-        blank = Comparison(rig_name, ours.variant.name, theirs.variant.name, metric)
-        decided = replace(blank, verdict=verdict, deciding=metric in design.deciding)
-        found.append(replace(decided.with_change(step.change(alpha)), basis=Basis(estimate=step)))
+        own = replace(blank, metric=metric, verdict=verdict, deciding=metric in design.deciding)
+        found.append(replace(own.with_change(step.change(alpha)), basis=Basis(estimate=step)))
     return found
+
+
+def _or_standing(own: Comparison, standing: Comparison | None) -> Comparison:
+    if standing and standing.is_negligible:
+        return replace(standing, verdict=Verdict.EQUIVALENT)
+    return standing or own
 
 
 def _is_tie(found: list[Comparison], deciding: Sequence[str]) -> bool:

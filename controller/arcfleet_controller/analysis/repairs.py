@@ -1,11 +1,19 @@
 """Says whether a variant mends its baseline's failure, shares it, or brings one of its own."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from arcfleet_controller.analysis.output_check.output import CheckState, Series, SeriesByVariant
+from arcfleet_controller.analysis.kinds import Kind
+from arcfleet_controller.analysis.output_check.output import (
+    CheckState,
+    Series,
+    SeriesByRig,
+    SeriesByVariant,
+)
 from arcfleet_controller.analysis.statistics.estimates import ALPHA, fisher
+from arcfleet_controller.analysis.statistics.pooling import tolerated_failures
 from arcfleet_proto.outcomes import FINDINGS, Outcome
 
 
@@ -33,6 +41,23 @@ def find_repairs(rig_name: str, by_variant: SeriesByVariant) -> Iterator[Repair]
             continue
         if state := _state(by_variant[name], by_variant[baseline]):
             yield Repair(rig_name, name, baseline, state)
+
+
+def kind_repairs(kind: Kind, repairs: Iterable[Repair], rigs: SeriesByRig) -> Iterator[Repair]:
+    """Takes its rigs' repairs. The worst state stands, of those that more than a few rigs show."""
+    states: dict[tuple[str, str], Counter[RepairState]] = defaultdict(Counter)
+    for repair in repairs:
+        states[repair.variant, repair.baseline][repair.state] += 1
+    for pair, counts in states.items():
+        tried = sum(all(n in rigs[r] and rigs[r][n].counted for n in pair) for r in kind.rigs)
+        # A variant that fails on more than a few rigs is not fixed, however their baselines did.
+        failing = counts[RepairState.NEWLY_BROKEN] + counts[RepairState.STILL_BROKEN]
+        if counts[RepairState.NEWLY_BROKEN] > tolerated_failures(tried):
+            yield Repair(kind.name, *pair, RepairState.NEWLY_BROKEN)
+        elif failing > tolerated_failures(tried):
+            yield Repair(kind.name, *pair, RepairState.STILL_BROKEN)
+        elif counts[RepairState.FIXED] > tolerated_failures(tried):
+            yield Repair(kind.name, *pair, RepairState.FIXED)
 
 
 def _state(series: Series, baseline: Series) -> RepairState | None:

@@ -130,7 +130,7 @@ def _split(
     # What one side never recorded can be neither blamed nor cleared.
     known = [n for n in names if set(bad[n]) != {NOT_RECORDED} and set(good[n]) != {NOT_RECORDED}]
     alone = [n for n in known if passing and set(bad[n]).isdisjoint(good[n])]
-    alone.sort(key=_rank)
+    alone.sort(key=suspect_rank)
     jointly = [] if alone or not passing else _jointly(known, bad, good)
     separating = {
         name: (sorted(set(bad[name])), sorted(set(good[name])))
@@ -142,12 +142,12 @@ def _split(
     split = Split(family, outcome, fails, passes, separating, ruled_out, same, "", jointly, doubt)
     if len(alone) < 2:
         return split
-    leading = [name for name in alone if _rank(name) < len(_SUSPECTS)] or alone
+    leading = [name for name in alone if suspect_rank(name) < len(_SUSPECTS)] or alone
     experiment = _experiment(leading, failing, passing)
     return replace(split, incidental=alone[len(leading) :], experiment=experiment)
 
 
-def _rank(fact: str) -> int:
+def suspect_rank(fact: str) -> int:
     fits = (fact == each or (each[-1] == " " and fact.startswith(each)) for each in _SUSPECTS)
     return next((rank for rank, found in enumerate(fits) if found), len(_SUSPECTS))
 

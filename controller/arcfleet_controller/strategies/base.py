@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from arcfleet_controller.analysis.comparisons import Comparison, Design, Disagreement
+from arcfleet_controller.analysis.kind_comparisons import KindComparison
+from arcfleet_controller.analysis.kinds import Kind
+from arcfleet_controller.analysis.outliers import Outlier
 from arcfleet_controller.analysis.output_check.output import (
     CheckState,
     Series,
@@ -48,6 +51,14 @@ class Conclusions:
     # Only a job that ran to its end ranks its variants.
     rankings: Sequence[Ranking] = ()
     tunings: Sequence[TuningResult] = ()
+    # Where variants were compared: every rig's kind, and the same conclusions for each kind. In
+    # them `rig` is the kind's name. Those of a kind with one rig are that rig's own.
+    kinds: Sequence[Kind] = ()
+    kind_comparisons: Sequence[KindComparison] = ()
+    kind_disagreements: Sequence[Disagreement] = ()
+    kind_repairs: Sequence[Repair] = ()
+    kind_rankings: Sequence[Ranking] = ()
+    outliers: Sequence[Outlier] = ()
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 from arcfleet_controller.analysis.comparisons import (
     LOOKS,
     Design,
-    compare,
     disagreements,
     failed_check,
     is_settled,
 )
+from arcfleet_controller.analysis.kinds import kinds_of
 from arcfleet_controller.analysis.output_check.output import Series, SeriesByRig, SeriesByVariant
 from arcfleet_controller.analysis.pairs import pair_up
-from arcfleet_controller.analysis.ranking import rank
-from arcfleet_controller.analysis.repairs import find_repairs
 from arcfleet_controller.analysis.splits import find_splits
 from arcfleet_controller.analysis.statistics.estimates import ALPHA
 from arcfleet_controller.strategies.base import Conclusions, Strategy, can_run, needs_no_check
+from arcfleet_controller.strategies.by_kind import conclude_kind
 from arcfleet_controller.strategies.once import all_run_once
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
 
@@ -56,18 +55,25 @@ class CompareStrategy(Strategy):
         return not (self.plan.rounds or self.plan.extension.rounds)
 
     def conclude(self, rigs: SeriesByRig, rig_count: int, done: bool) -> Conclusions:
+        kinds = kinds_of(self.plan, rigs)
         design = self._design(rig_count)
-        comparisons = [
-            c for name, by_variant in rigs.items() for c in compare(design, name, by_variant, done)
-        ]
-        rankings = [rank(design, *rig) for rig in rigs.items()] if done else []
+        each = [conclude_kind(kind, rigs, design, done) for kind in kinds]
+        place = {name: at for at, name in enumerate(rigs)}
+        comparisons = sorted((c for k in each for c in k.comparisons), key=lambda c: place[c.rig])
+        of_kinds = [c for k in each for c in k.kind_comparisons]
         return Conclusions(
             comparisons,
             list(disagreements(comparisons, design)),
             list(find_splits(rigs)),
             design=design,
-            repairs=[repair for rig in rigs.items() for repair in find_repairs(*rig)],
-            rankings=list(filter(None, rankings)),
+            repairs=sorted((r for k in each for r in k.repairs), key=lambda r: place[r.rig]),
+            rankings=sorted((r for k in each for r in k.rankings), key=lambda r: place[r.rig]),
+            kinds=kinds,
+            kind_comparisons=of_kinds,
+            kind_disagreements=list(disagreements(of_kinds, design)),
+            kind_repairs=[repair for k in each for repair in k.kind_repairs],
+            kind_rankings=[ranking for k in each for ranking in k.kind_rankings],
+            outliers=[outlier for k in each for outlier in k.outliers],
         )
 
     def _design(self, rig_count: int) -> Design:

@@ -76,10 +76,15 @@ class Estimate:
         (low, high), same = self._ends(alpha), from_level(0, self.metric)
         return low >= same - margin and high <= same + margin
 
-    def _ends(self, alpha: float) -> tuple[float, float]:
+    def bounds(self, alpha: float) -> tuple[float, float]:
+        """Gives the interval, in levels."""
         half = t_quantile(self.degrees, alpha) * self.error
         half = half if is_difference(self.metric) else min(half, 100)
-        return from_level(self.mean - half, self.metric), from_level(self.mean + half, self.metric)
+        return self.mean - half, self.mean + half
+
+    def _ends(self, alpha: float) -> tuple[float, float]:
+        low, high = self.bounds(alpha)
+        return from_level(low, self.metric), from_level(high, self.metric)
 
     def p_value(self) -> float:
         from scipy.special import stdtr
