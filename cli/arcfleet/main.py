@@ -19,6 +19,7 @@ COMMANDS = {
     "demo": ("demo", "See the whole product on this machine, with a real model."),
     "run": ("run", "Run one job on this machine alone."),
     "validate": ("validate", "Check a job file and list its variants."),
+    "releases": ("releases", "List the releases that a job can name."),
     "submit": ("jobs", "Send a job to the fleet."),
     "jobs": ("jobs", "List jobs."),
     "status": ("jobs", "Show how a job stands, rig by rig."),

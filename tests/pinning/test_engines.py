@@ -2,8 +2,12 @@ import json
 from functools import partial
 
 import pytest
+from click.testing import CliRunner
 
+from arcfleet.main import main
+from arcfleet_controller.pinning.releases import published
 from arcfleet_proto.errors import BadInput, Unreachable
+from tests.analysis.making import ok, run_job
 
 DIGEST = "sha256:" + "3" * 64
 
@@ -158,3 +162,68 @@ def test_versions_come_after_build_numbers(pinned, channel):
     assert [each.release for each in engines(plan)] == ["b1200", "v0.9.0", "v0.10.0", "v1.0.0"]
     with pytest.raises(BadInput, match=r"nearest are v0\.10\.0, v0\.9\.0"):
         pinned(job("{release: v0.11.0}"))
+
+
+def test_previous_is_the_release_before_the_latest_and_stays_pinned(pinned, channel):
+    text = job("{type: llama.cpp}", "matrix: {engine.release: [Previous, latest]}\n")
+    plan = pinned(text)
+    publish(channel, "1400")
+
+    def pair(text):
+        return [engine.release for engine in engines(pinned(text))]
+
+    assert pair(plan.pinned_source) == ["b1000", "b1200"]
+    assert pair(text) == ["b1200", "b1400"]
+    assert pair(text + "pinned: {latest: b1000}") == ["b999", "b1000"]
+    with pytest.raises(BadInput, match="before b999"):
+        pair(text + "pinned: {latest: b999}")
+    search = "bisect: {old: previous, new: latest, watch: hung}"
+    assert pair(job("{type: llama.cpp}", search)) == ["b1200", "b1400"]
+
+
+def test_the_releases_are_listed_newest_first(channel, tmp_path, monkeypatch):
+    listing = partial(published, channel=channel.parents[1].as_uri())
+    monkeypatch.setattr("arcfleet.commands.releases.published", listing)
+
+    def run(*words):
+        env = {"ARCFLEET_CACHE": str(tmp_path / "cache")}
+        return CliRunner().invoke(main, ["releases", *words], env=env)
+
+    assert run().stdout == "RELEASE  ALIAS\nb1200    latest\nb1000    previous\nb999\n"
+    assert json.loads(run("--format", "json", "--limit", "1").stdout) == [
+        {"release": "b1200", "alias": "latest"}
+    ]
+    channel.write_text("a captive portal")
+    assert (run().exit_code, "cannot list" in run().stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "when_written", "when_run"),
+    [
+        ("variants: {a: {}, b: {engine: {release: 1200}}}", True, True),
+        ("variants: {a: {args: {t: 1}}, b: {args: {threads: 1}}}", True, True),
+        ("matrix: {engine.release: [b1200, latest]}", False, True),
+        ("matrix: {engine: [{local: mine}, {local: copy}]}", False, True),
+        ("matrix: {engine: [{local: mine}, {local: other}]}", False, False),
+        ("matrix: {engine.release: [previous, latest]}", False, False),
+        ("matrix: {args.t: [1, 2]}", False, False),
+        ("matrix: {env.GGML_VK_DISABLE_F16: [0, 1]}", False, False),
+    ],
+)
+def test_comparing_a_build_with_itself_gets_a_note(pinned, channel, sweep, when_written, when_run):
+    text = job("{release: b1200}", sweep)
+    notes = CliRunner().invoke(main, ["validate", "-"], input=text).stderr
+    report = run_job(
+        pinned(text), lambda _, name, __: ok(hashes={"engine": "2" if "other" in name else "1"})
+    )
+    assert ("compared with itself" in notes) == when_written
+    assert ("compared with itself" in "".join(report.caveats)) == when_run
+
+
+@pytest.mark.parametrize(
+    "sweep", ["engine.ref: [a, b]", "engine.pr: [1, 2]", "model: [o/m:Q4_0, o/m:Q8_0]"]
+)
+def test_names_that_are_not_yet_pinned_are_not_taken_for_the_same(sweep):
+    text = job("{git: o/r}", f"matrix: {{{sweep}}}")
+    done = CliRunner().invoke(main, ["validate", "-"], input=text)
+    assert (done.exit_code, done.stderr) == (0, "")

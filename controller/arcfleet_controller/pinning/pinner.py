@@ -46,16 +46,15 @@ class Pinner:
             versions = self._repository(git).first_parents(*ends)
             self.subjects |= self._repository(git).subjects(*ends)
         else:
-            last = self._latest() if new == addresses.LATEST else new
-            versions = releases.between(old, last, self._releases)
+            versions = releases.between(self._release(old), self._release(new), self._releases)
         if not 2 <= len(versions) <= MAX_STEPS:
             span = f"{old}..{new} holds {len(versions):,}"
             raise BadInput(f"bisect: it takes from 2 to {MAX_STEPS:,} versions, and {span}")
         return versions
 
     def _look_up(self, engine: Engine) -> None:
-        if engine.release == addresses.LATEST:
-            self._latest()
+        if engine.release in addresses.MOVING_RELEASES:
+            self._release(engine.release)
         elif engine.release:
             self._check_release(engine.release)
         if engine.git:
@@ -78,9 +77,15 @@ class Pinner:
             self._repositories[git] = Repository(git, self._cache_dir / "git", self._deadline)
         return self._repositories[git]
 
-    def _latest(self) -> str:
-        self.pinned.latest = self.pinned.latest or self._releases[-1]
-        return self.pinned.latest
+    def _release(self, name: str) -> str:
+        pinned = self.pinned
+        if name == addresses.LATEST:
+            name = pinned.latest = pinned.latest or self._releases[-1]
+        elif name == addresses.PREVIOUS:
+            name = pinned.previous = pinned.previous or releases.before(
+                pinned.latest or self._releases[-1], self._releases
+            )
+        return name
 
     def _check_release(self, release: str) -> None:
         if release not in self._seen_releases and self._releases_if_listed:

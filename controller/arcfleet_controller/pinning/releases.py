@@ -61,6 +61,13 @@ def require(release: str, releases: list[str], place: str) -> None:
     )
 
 
+def before(release: str, releases: list[str]) -> str:
+    require(release, releases, "pinned.latest")
+    if release == releases[0]:
+        raise BadInput(f"engine.release: conda-forge has no {DEFAULT_ENGINE} before {release}")
+    return releases[releases.index(release) - 1]
+
+
 def between(old: str, new: str, releases: list[str]) -> list[str]:
     for end in (old, new):
         require(end, releases, "bisect")

@@ -1,7 +1,7 @@
 """What a report's figures cannot say, and where a trial ran otherwise than its job suggests."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from arcfleet_controller.analysis.facts import (
     BUFFERS,
@@ -18,10 +18,13 @@ from arcfleet_controller.reports.plain_words import Speaker
 from arcfleet_controller.reports.report import Report
 from arcfleet_controller.reports.results import RUNNING
 from arcfleet_controller.reports.wording import counted, grouped, listed, spoken
+from arcfleet_controller.spec.twins import identity, twin_note
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.probes.tasks import TaskStatus
 from arcfleet_proto.states import JobState
 from arcfleet_proto.text import one_line
+
+_MOST_TWINS = 5
 
 
 def unlike_files(rigs: SeriesByRig) -> dict[tuple[str, str], dict[str, list[str]]]:
@@ -81,6 +84,27 @@ def tasks_not_run(report: Report) -> Iterator[str]:
         )
 
 
+def _twins(rigs: SeriesByRig) -> Iterator[str]:
+    """Names the variants that turned out, once pinned or run, to be their own baselines."""
+    known: dict[Hashable, Hashable] = {}
+    found: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for rig_name, by_variant in rigs.items():
+        ran = {}
+        for name, series in by_variant.items():
+            trial = (series.ok or series.trials)[0].trial
+            key = name, trial.selector, frozenset(trial.result.hashes.items())
+            if key not in known:
+                known[key] = identity(series.config(), trial.result.hashes)
+            ran[name] = known[key]
+        for name, series in by_variant.items():
+            for baseline in series.variant.baselines:
+                if ran[name] == ran.get(baseline):
+                    found[name, baseline].append(rig_name)
+    for pair, names in list(found.items())[:_MOST_TWINS]:
+        where = "" if len(names) == len(rigs) else f"On {listed(names)}, "
+        yield f"{where}{twin_note(*pair)}."
+
+
 def caveats(report: Report, rigs: SeriesByRig, runs_every_variant: bool) -> Iterator[str]:
     results = [result for result in report.results if Outcome.OK in result.outcomes]
     if report.simulated:
@@ -90,6 +114,7 @@ def caveats(report: Report, rigs: SeriesByRig, runs_every_variant: bool) -> Iter
         yield f"The job is {report.job.state}: these are the trials that have ended so far."
     if report.job.rigs > len(rigs):
         yield f"Only {len(rigs)} of the job's {report.job.rigs} rigs have ended a trial."
+    yield from _twins(rigs)
     if running := dict.fromkeys(r.variant for r in results if r.facts.get("start") == RUNNING):
         yield (
             f"{listed(running)} used a server that was already running. Its trials share one "

@@ -9,6 +9,9 @@ from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.trial_pb2 import Model
 
 LATEST = "latest"
+PREVIOUS = "previous"
+# Each is also a key of a job's `pinned` section.
+MOVING_RELEASES = (LATEST, PREVIOUS)
 
 _PART = r"\w[\w.-]{0,99}"
 _FILE = r"\w[\w.+=, ()-]{0,199}(?:/\w[\w.+=, ()-]{0,199}){0,7}"
@@ -96,12 +99,12 @@ def ref(text: str) -> str:
 
 
 def release(text: str) -> str:
-    if text.lower() == LATEST:
-        return LATEST
+    if text.lower() in MOVING_RELEASES:
+        return text.lower()
     if match := re.fullmatch(r"[vV]?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})", text):
         return "v" + ".".join(str(int(part)) for part in match.groups())
     if not (match := re.fullmatch("[bB]?([1-9][0-9]{0,8})", text)):
-        cause = "is not a release: write it like b9222 or v1.0.0, or latest"
+        cause = "is not a release: write it like b9222 or v1.0.0, or latest or previous"
         raise ValueError(f"{one_line(text, 80)!r} {cause}")
     return f"b{match[1]}"
 

@@ -129,7 +129,9 @@ def _with_pull_requests(written: Any) -> Any:
 
 class EngineSection(_EngineOrSettings):
     type: _EngineType | None = None
-    release: _Release | None = _about(f"A {_RELEASED} build from conda-forge: b9222, or latest.")
+    release: _Release | None = _about(
+        f"A {_RELEASED} build from conda-forge: b9222, latest or previous."
+    )
     git: Annotated[str, read_with(addresses.repository), _TEXT] | None = _about(
         "ORG/REPO on GitHub, or an https address. It is built on the rig."
     )
@@ -324,6 +326,7 @@ class Pinned(_Section):
     """What each name that can move meant at submission. `report --repro` writes it."""
 
     latest: _Release | None = None
+    previous: _Release | None = None
     commits: dict[str, _Commit] = _about("REPO@REF or REPO#PR, to a commit.", {})
     models: dict[str, _Commit] = _about("ORG/REPO@REV, to a commit.", {})
     images: dict[str, _Digest] = _about("An image, to its digest.", {})

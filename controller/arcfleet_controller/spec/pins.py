@@ -32,8 +32,8 @@ def known_commit(repository: str, ref: str, pinned: Pinned) -> str:
 def apply(pinned: Pinned, config: Config) -> None:
     """Fills in all that is known without asking anyone."""
     engine = config.engine
-    if engine.release == addresses.LATEST and pinned.latest:
-        engine.release = pinned.latest
+    if engine.release in addresses.MOVING_RELEASES:
+        engine.release = getattr(pinned, engine.release) or engine.release
     if engine.git:
         engine.commit = known_commit(engine.git, engine.ref, pinned)
     for pull in engine.pull_requests:

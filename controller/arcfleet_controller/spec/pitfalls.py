@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from arcfleet_controller.spec.twins import twin_note, twins
 from arcfleet_proto import engines, flags
 from arcfleet_proto.flag_values import as_count
 from arcfleet_proto.probes import kind_name, kind_of
@@ -21,6 +22,7 @@ def pitfalls(plan: JobPlan) -> list[str]:
     for probe in plan.probes:
         if kind_of(probe).uses_server:
             found += [warning for config in configs for warning in _overflow(probe, config)]
+    found += [twin_note(*pair) for pair in twins(plan)]
     return list(dict.fromkeys(found))
 
 
