@@ -80,6 +80,26 @@ class Client:
         # The reply may be lost after the job was made; the same request then finds that job.
         return self._patiently(lambda: self._call(self._stub.Submit, request, _SUBMIT_LIMIT), 3.0)
 
+    def pr(
+        self,
+        pull_request: int | str,
+        job: str | os.PathLike[str],
+        *,
+        base: str = "",
+        head: str = "",
+        dry_run: bool = False,
+    ) -> wire.JobStatus:
+        """Submits the job file to run with and without a pull request, a number or an address.
+
+        The job's report then has the verdicts, under `pull_request`.
+        """
+        from arcfleet_controller.spec.pull_requests import with_pull_request
+        from arcfleet_proto.documents import read_text
+
+        name = os.fspath(job)
+        text = with_pull_request(read_text(Path(job)), name, pull_request, base, head)
+        return self.submit_text(text, name, dry_run=dry_run, enrolled_only=True)
+
     def status(self, job_id: str) -> wire.JobStatus:
         return self._call(self._stub.GetJob, wire.JobRef(id=job_id))
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "validate": ("validate", "Check a job file and list its variants."),
     "releases": ("releases", "List the releases that a job can name."),
     "submit": ("jobs", "Send a job to the fleet."),
+    "pr": ("pr", "Find what a pull request changes on each kind of card."),
     "jobs": ("jobs", "List jobs."),
     "status": ("jobs", "Show how a job stands, rig by rig."),
     "logs": ("jobs", "Print the engine and build logs of a job."),

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from arcfleet_controller.pinning.pinner import Pinner
+from arcfleet_controller.pinning.pull_requests import check_pull_request
 from arcfleet_controller.pinning.releases import CHANNEL
 from arcfleet_controller.spec import pins
 from arcfleet_controller.spec.model import Job
@@ -25,6 +26,9 @@ def pin(
     Raises BadInput for a name that does not exist, and Unreachable where the network fails.
     """
     pinner = Pinner(documents.load(source, plan.name, Job).pinned, cache_dir, channel, time_limit)
+    test = plan.pull_request
+    if test.head:
+        pinner.pinned.commits[pins.pull_key(test.git, test.number)] = test.head
     pinned = JobPlan()
     pinned.CopyFrom(plan)
     del pinned.variants[:]
@@ -37,5 +41,7 @@ def pin(
         if (size := size + pinned.variants[-1].ByteSize()) > MAX_PLAN_BYTES:
             limit = f"{MAX_PLAN_BYTES >> 20} MiB, the limit"
             raise BadInput(f"with their commits and files, the job's variants come to over {limit}")
+    if test.number:
+        check_pull_request(pinned, pinner.repository(test.git))
     pinned.pinned_source = pins.with_pins(source, pinner.pinned)
     return pinned

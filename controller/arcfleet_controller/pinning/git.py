@@ -84,6 +84,35 @@ class Repository:
         lines = (line.partition(" ") for line in log.split("\n"))
         return {commit: one_line(subject, 100) for commit, _, subject in lines}
 
+    def subject_in_pull_request(self, number: int, commit: str) -> str:
+        """Gives the first line of its message. Raises BadInput if the pull request lacks it."""
+        self.pull_request(number)
+        head = f"refs/pull/{number}/head"
+        self._fetch(f"+{head}:{head}")
+        if commit not in self._git("rev-list", head).split():
+            cause = f"commit {commit[:9]} is not in pull request {number} of {self._name}"
+            raise BadInput(f"{cause}, which may have been rewritten since")
+        return one_line(self._git("rev-list", "-1", "--format=%s", commit).partition("\n")[2], 100)
+
+    def before_merge(self, number: int, head: str, base: str) -> str | None:
+        """If `base` already has the pull request, gives the commit before that, or "" if unknown.
+
+        A squashed one is known only by the number that GitHub puts in the subject.
+        """
+        if not self._fetched_commit(base):
+            raise BadInput(f"the base {base} is on no branch or tag of {self._name}")
+        log = self._git("rev-list", "--first-parent", "--format=%P\t%s", base, f"^{head}")
+        merge = rf"^(\w+)[\w ]*\t(?:Merge pull request #{number} |.*\(#{number}\)$)"
+        if parents := re.findall(merge, log, re.MULTILINE):
+            return str(parents[-1])
+        return None if self._git("rev-list", "-1", head, f"^{base}") else ""
+
+    def carried(self, head: str, base: str) -> int:
+        """Counts the commits of other branches that merging `head` brings onto `base`."""
+        others = ("for-each-ref", "--no-contains", head, "--format=^%(objectname)", "refs/heads")
+        brought = ("rev-list", "--count", head, f"^{base}")
+        return int(self._git(*brought)) - int(self._git(*brought, *self._git(*others).split()))
+
     @cached_property
     def _refs(self) -> dict[str, str]:
         listing = self._git("ls-remote", "--", self._url, limit=_LIST_TIME_LIMIT)
@@ -99,13 +128,14 @@ class Repository:
         if not (self._folder / "fetched").exists():
             return ""
         # Listed rather than asked for, since git would fetch an object that a mirror lacks.
-        found = [c for c in self._git("rev-list", "--all").split() if c.startswith(prefix)]
+        listed = self._git("rev-list", "--branches", "--tags")
+        found = [commit for commit in listed.split() if commit.startswith(prefix)]
         if len(found) > 1:
             some = ", ".join(commit[:12] for commit in found[:5])
             raise BadInput(f"{prefix!r} begins several commits of {self._name}: {some}")
         return found[0] if found else ""
 
-    def _fetch(self) -> None:
+    def _fetch(self, *others: str) -> None:
         # Whoever holds the lock has a deadline too.
         with FileLock(self._folder / "writer"):
             # We alone write here, so these were left by a git that was killed.
@@ -113,7 +143,7 @@ class Repository:
                 leftover.unlink()
             self._git("init", "--quiet", "--bare")
             self._git("config", "remote.origin.url", self._url)
-            refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *others)
             self._git("fetch", "--quiet", "--prune", "--filter=tree:0", "origin", *refspecs)
             (self._folder / "fetched").touch()
         self._fetched = True

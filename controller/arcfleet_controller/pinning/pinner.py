@@ -43,8 +43,8 @@ class Pinner:
         """Lists the engine's commits, or else its releases, from `old` to `new`."""
         if git := engine.git:
             ends = self._commit(git, old), self._commit(git, new)
-            versions = self._repository(git).first_parents(*ends)
-            self.subjects |= self._repository(git).subjects(*ends)
+            versions = self.repository(git).first_parents(*ends)
+            self.subjects |= self.repository(git).subjects(*ends)
         else:
             versions = releases.between(self._release(old), self._release(new), self._releases)
         if not 2 <= len(versions) <= MAX_STEPS:
@@ -61,18 +61,18 @@ class Pinner:
             self._commit(engine.git, engine.ref)
         for pull in engine.pull_requests:
             if not pull.commit:
-                head = self._repository(engine.git).pull_request(pull.number)
+                head = self.repository(engine.git).pull_request(pull.number)
                 self.pinned.commits[pins.pull_key(engine.git, pull.number)] = head
         if engine.image and not engine.image_digest:
             self.pinned.images[engine.image] = registry.digest(engine.image)
 
     def _commit(self, git: str, ref: str) -> str:
         if not (commit := pins.known_commit(git, ref, self.pinned)):
-            commit = self._repository(git).commit(ref or pins.DEFAULT_REF)
+            commit = self.repository(git).commit(ref or pins.DEFAULT_REF)
             self.pinned.commits[pins.ref_key(git, ref)] = commit
         return commit
 
-    def _repository(self, git: str) -> Repository:
+    def repository(self, git: str) -> Repository:
         if git not in self._repositories:
             self._repositories[git] = Repository(git, self._cache_dir / "git", self._deadline)
         return self._repositories[git]

@@ -322,6 +322,27 @@ class TuneSection(_Section):
     keep: OneOrMore[Name] = _about("Flags that stay as they are.", [])
 
 
+class PullRequestSection(_Section):
+    number: int = Field(ge=1, lt=1 << 31)
+    git: Annotated[str, read_with(addresses.repository), _TEXT] | None = _about(
+        "Its repository; the engine's by default."
+    )
+    base: _Ref | None = _about("What it is merged onto, in place of each `engine.ref`.")
+    head: _Commit | None = _about("The commit of it to test; its newest by default.")
+
+
+def _bare_pull_request(value: Any) -> Any:
+    if isinstance(value, str) and (found := addresses.pull_request(value)):
+        return {"git": found[0], "number": found[1]}
+    return {"number": value} if isinstance(value, str | int) else value
+
+
+_PullRequestOrNumber = Annotated[
+    PullRequestSection,
+    BeforeValidator(_bare_pull_request, json_schema_input_type=PullRequestSection | int | str),
+]
+
+
 class Pinned(_Section):
     """What each name that can move meant at submission. `report --repro` writes it."""
 
@@ -362,4 +383,7 @@ class Job(SettingsSection):
         "Finds the commit or release that broke or fixed something."
     )
     tune: TuneSection | None = _about("Searches for the best flags, starting from `args`.")
+    pull_request: _PullRequestOrNumber | None = _about(
+        "A number or an address. Each variant runs with and without it."
+    )
     pinned: Pinned = _section("Written by `report --repro`.", Pinned)

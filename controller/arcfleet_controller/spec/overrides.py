@@ -47,6 +47,19 @@ class Stack:
         for layer in layers:
             self._override_engine(layer)
 
+    def build_from(self, git: str, ref: str | None) -> None:
+        """Puts a build of this repository in the place of a release, for a pull request's sake."""
+        engine, kind = self._engine, self._engine.get("type", "")
+        for key in ("image", "local"):
+            if key in engine:
+                raise self._error(key, f"a pull request needs `git` or `release`, not `{key}`")
+        if kind and kind != _implied_type("git", kind):
+            raise self._error("type", f"{kind} is not built from git, as a pull request must be")
+        if engine.get("git", git).lower() != git.lower():
+            raise self._error("git", f"the pull request is in {git}, and not in this repository")
+        engine.pop("release", None)
+        engine |= {"git": git} | ({"ref": ref} if ref else {})
+
     def config(self, *, for_bench: bool, needs_model: bool = True) -> Config:
         engine = self._final_engine()
         config = Config(engine=engine, args=self._args(engine.type, for_bench), env=self._env())

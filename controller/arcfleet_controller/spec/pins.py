@@ -1,5 +1,7 @@
 """Reads and writes the `pinned` section, which says what each name meant at submission."""
 
+from collections.abc import Mapping
+
 import yaml
 
 from arcfleet_controller.spec import addresses
@@ -48,13 +50,16 @@ def apply(pinned: Pinned, config: Config) -> None:
 
 def with_pins(source: str, pinned: Pinned) -> str:
     """Returns the job file with this `pinned` section, and all other values as typed."""
+    return with_section(source, "pinned", pinned.model_dump(exclude_defaults=True))
+
+
+def with_section(source: str, key: str, section: Mapping[str, object]) -> str:
     source = source.removeprefix("\ufeff")
-    section = pinned.model_dump(exclude_defaults=True)
     if not section:
         return source
-    addition = yaml.safe_dump({"pinned": section}, sort_keys=False, width=1000)
+    addition = yaml.safe_dump({key: section}, sort_keys=False, width=1000)
     root = _mapping(source)
-    others = [pair for pair in root.value if pair[0].value.strip().lower() != "pinned"]
+    others = [pair for pair in root.value if _key(pair[0]) != key]
     if others == root.value and _can_be_appended_to(root, source):
         # This keeps the comments.
         return source.replace("\r\n", "\n") + addition
@@ -62,6 +67,10 @@ def with_pins(source: str, pinned: Pinned) -> str:
     root.flow_style = False
     _spell_out_nulls(root)
     return yaml.serialize(root, Dumper=yaml.BaseDumper, allow_unicode=True, width=1000)
+
+
+def _key(node: yaml.Node) -> str:
+    return str(node.value).strip().lower().replace("-", "_")
 
 
 def _mapping(text: str) -> yaml.MappingNode:

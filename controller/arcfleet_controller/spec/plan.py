@@ -1,6 +1,6 @@
 """From the text of a job file to its plan. Nothing here asks the network: see `pinning`."""
 
-from arcfleet_controller.spec import model, pins, selectors, suites, tuning
+from arcfleet_controller.spec import model, pins, pull_requests, selectors, suites, tuning
 from arcfleet_controller.spec.measures import Measures
 from arcfleet_controller.spec.overrides import Layer, Stack
 from arcfleet_controller.spec.sizes import round_sizes
@@ -26,6 +26,10 @@ def read_plan(text: str, file_name: str) -> JobPlan:
     measures = Measures(job, lines)
     deciding = [measures.deciding(name, ("compare", "metric")) for name in job.compare.metric]
     rigs = selectors.read(job, lines)
+    variants, test = _variants(job, [layers for _, layers in rigs], measures, lines), None
+    if job.pull_request:
+        variants, test = pull_requests.doubled(job, variants, lines)
+        deciding = deciding or pull_requests.deciding(measures)
     plan = JobPlan(
         name=job.name,
         description=job.description or "",
@@ -33,7 +37,7 @@ def read_plan(text: str, file_name: str) -> JobPlan:
         timeout=job.timeout,
         wait_for_rigs=job.wait_for_rigs,
         selectors=[selector for selector, _ in rigs],
-        variants=_variants(job, [layers for _, layers in rigs], measures, lines),
+        variants=variants,
         probes=measures.probes,
         checks=suites.checks(job.check.prompts),
         answers=suites.known_answers(),
@@ -45,6 +49,7 @@ def read_plan(text: str, file_name: str) -> JobPlan:
         theory=Theory(**job.theory.model_dump()) if job.theory else None,
         bisect=Bisect(**job.bisect.model_dump()) if job.bisect else None,
         tune=tuning.section(job.tune, lines) if job.tune else None,
+        pull_request=test,
     )
     _check_quality(plan, lines)
     configs = (config for variant in plan.variants for config in variant.configs)
@@ -89,7 +94,10 @@ def _variants(
             baselines=entry.baselines,
         )
         for layers in under:
-            config = Stack([*layers, *entry.layers], lines).config(
+            stack = Stack([*layers, *entry.layers], lines)
+            if job.pull_request:
+                stack.build_from(pull_requests.repository(job, lines), job.pull_request.base)
+            config = stack.config(
                 for_bench=has_bench and entry.timed, needs_model=needs_model(measures.probes)
             )
             pins.apply(job.pinned, config)

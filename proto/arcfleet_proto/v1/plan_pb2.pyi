@@ -464,6 +464,101 @@ class ImportedRow(_message.Message):
 Global___ImportedRow: _TypeAlias = ImportedRow  # noqa: Y015
 
 @_typing.final
+class Refuser(_message.Message):
+    """A rig that fits a selector, but runs no pull requests."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RIG_FIELD_NUMBER: _builtins.int
+    HARDWARE_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    rig: _builtins.str
+    hardware: _builtins.str
+    selector: _builtins.int
+    def __init__(
+        self,
+        *,
+        rig: _builtins.str = ...,
+        hardware: _builtins.str = ...,
+        selector: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hardware", b"hardware", "rig", b"rig", "selector", b"selector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Refuser: _TypeAlias = Refuser  # noqa: Y015
+
+@_typing.final
+class PullRequestTest(_message.Message):
+    """The plan has each variant of the job twice: on the base, and with this pull request merged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VariantsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    GIT_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    CARRIED_FIELD_NUMBER: _builtins.int
+    VARIANTS_FIELD_NUMBER: _builtins.int
+    REFUSERS_FIELD_NUMBER: _builtins.int
+    git: _builtins.str
+    number: _builtins.int
+    head: _builtins.str
+    """the commit that is tested"""
+    subject: _builtins.str
+    """the first line of that commit's message"""
+    carried: _builtins.int
+    """commits of other branches that it brings onto the base"""
+    @_builtins.property
+    def variants(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """each that has it -> its name in the job; empty for the only one"""
+
+    @_builtins.property
+    def refusers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refuser]:
+        """as of the submission"""
+
+    def __init__(
+        self,
+        *,
+        git: _builtins.str = ...,
+        number: _builtins.int = ...,
+        head: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        carried: _builtins.int = ...,
+        variants: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        refusers: _abc.Iterable[Global___Refuser] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried", b"carried", "git", b"git", "head", b"head", "number", b"number", "refusers", b"refusers", "subject", b"subject", "variants", b"variants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PullRequestTest: _TypeAlias = PullRequestTest  # noqa: Y015
+
+@_typing.final
 class JobPlan(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -488,6 +583,7 @@ class JobPlan(_message.Message):
     TUNE_FIELD_NUMBER: _builtins.int
     IMPORTED_FIELD_NUMBER: _builtins.int
     EXTENSION_FIELD_NUMBER: _builtins.int
+    PULL_REQUEST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     priority: _builtins.int
@@ -530,6 +626,8 @@ class JobPlan(_message.Message):
 
     @_builtins.property
     def extension(self) -> Global___Extension: ...
+    @_builtins.property
+    def pull_request(self) -> Global___PullRequestTest: ...
     def __init__(
         self,
         *,
@@ -554,10 +652,11 @@ class JobPlan(_message.Message):
         tune: Global___Tune | None = ...,
         imported: _abc.Iterable[Global___ImportedRow] | None = ...,
         extension: Global___Extension | None = ...,
+        pull_request: Global___PullRequestTest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_kld", b"_max_kld", "bisect", b"bisect", "extension", b"extension", "max_kld", b"max_kld", "theory", b"theory", "tune", b"tune"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_kld", b"_max_kld", "bisect", b"bisect", "extension", b"extension", "max_kld", b"max_kld", "pull_request", b"pull_request", "theory", b"theory", "tune", b"tune"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_kld", b"_max_kld", "answers", b"answers", "bisect", b"bisect", "checks", b"checks", "deciding", b"deciding", "description", b"description", "extension", b"extension", "imported", b"imported", "margin", b"margin", "max_kld", b"max_kld", "min_draft_acceptance", b"min_draft_acceptance", "name", b"name", "pinned_source", b"pinned_source", "priority", b"priority", "probes", b"probes", "rounds", b"rounds", "selectors", b"selectors", "theory", b"theory", "timeout", b"timeout", "tune", b"tune", "variants", b"variants", "wait_for_rigs", b"wait_for_rigs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_kld", b"_max_kld", "answers", b"answers", "bisect", b"bisect", "checks", b"checks", "deciding", b"deciding", "description", b"description", "extension", b"extension", "imported", b"imported", "margin", b"margin", "max_kld", b"max_kld", "min_draft_acceptance", b"min_draft_acceptance", "name", b"name", "pinned_source", b"pinned_source", "priority", b"priority", "probes", b"probes", "pull_request", b"pull_request", "rounds", b"rounds", "selectors", b"selectors", "theory", b"theory", "timeout", b"timeout", "tune", b"tune", "variants", b"variants", "wait_for_rigs", b"wait_for_rigs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_kld: _TypeAlias = _typing.Literal["max_kld"]  # noqa: Y015
     _WhichOneofArgType__max_kld: _TypeAlias = _typing.Literal["_max_kld", b"_max_kld"]  # noqa: Y015

@@ -29,6 +29,8 @@ class Fit:
     doubt: str = ""
     # It will fit once its owner resumes a card.
     is_paused: bool = False
+    # It would fit, but the job judges a pull request and it runs none.
+    refuses_pull_request: bool = False
 
 
 class SeatCard(NamedTuple):
@@ -73,6 +75,8 @@ class Demand:
         distinct = {artifacts.keys(config): config for config in configs}.values()
         self._uses = tuple(dict.fromkeys(map(_use, distinct)))
         self._downloads = _downloads(distinct)
+        # A rig that ran only the base would keep the seat from one that can run both.
+        self._judges_pull_request = plan.HasField("pull_request")
         # Equal for two demands that the same rigs fit.
         selector = self.selector.SerializeToString(deterministic=True)
         self.key = (
@@ -82,6 +86,7 @@ class Demand:
             self.uses_cards,
             self._uses,
             self._runs_tasks,
+            self._judges_pull_request,
         )
 
     @property
@@ -116,6 +121,8 @@ class Demand:
             misses.append(f"its agent is too old for {', '.join(sorted(lacking))}")
         if misses:
             return Fit(tuple(misses))
+        if self._judges_pull_request and not rig.offer.pull_requests:
+            return Fit(("it refuses pull requests",), refuses_pull_request=True)
         doubt = ""
         for use in self._uses:
             if not (doubt := self._doubt(use, rig)):
