@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -57,4 +58,7 @@ if __name__ == "__main__":
         scratch_folder(folder) as scratch,
         ray_running(ControllerSettings(folder, *[""] * 4), scratch, print),
     ):
+        started = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
+        unused = re.compile(r"ray::\w+Agent|\S*python\S* (-u )?\S*(monitor|dashboard|agent)\S*\.py")
+        assert not [command for command in started if unused.match(command)]
         asyncio.run(give_up_on_a_frozen_task(folder / "pid"))

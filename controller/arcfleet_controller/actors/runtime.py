@@ -38,8 +38,13 @@ _EMBEDDED = {
     "RAY_ROTATION_BACKUP_COUNT": "1",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_timeline": "0",
+    # These two are for `lean_ray.py`: no agent takes metrics, and each ends with its input.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
     # Enough for analysis and rendering together. Ray would end the rest after one idle second.
     "RAY_num_workers_soft_limit": "6",
+    # Workers import this while the controller does, and not once it has given them work.
+    "RAY_preload_python_modules": "arcfleet_controller.actors.shells",
     # A worker's title would otherwise overwrite the variable that `end_leftovers` looks for.
     "SPT_NOENV": "1",
 }
@@ -92,6 +97,9 @@ def _start_embedded(folder: Path, scratch: Path, say: Callable[[str], None]) -> 
     os.environ.update(_EMBEDDED, HOME=str(home), RAY_AUTH_TOKEN_PATH=str(home / "token"))
     # Every process that starts from now on inherits this, and `end_leftovers` finds it by it.
     os.environ[_MARK] = _identity(folder)
+    from arcfleet_controller.actors.lean_ray import leave_out_unused_processes
+
+    leave_out_unused_processes()
     for start in range(1, _STARTS + 1):
         try:
             _connect(

@@ -58,6 +58,8 @@ class GatewayActor:
         self._serving = asyncio.create_task(self._serve(settings))
 
     async def ready(self) -> None:
+        # A missing package is raised from here, and does not leave the Gateway silent.
+        import_module("arcfleet_controller.gateway.listeners")
         await self._ready.wait()
 
     async def _serve(self, settings: ControllerSettings) -> None:
@@ -88,8 +90,6 @@ class Actors:
         self._asked = self._gateway.ready.remote()
         self._failures = 0
         _analysis.remote(analysis_tasks.warm_up)
-        # A missing package is reported here, and does not leave the Gateway silent.
-        import_module("arcfleet_controller.gateway.listeners")
 
     def ready(self, timeout: float) -> bool:
         """Whether the Gateway is listening. Raises once Ray has given up on it."""
@@ -97,6 +97,8 @@ class Actors:
             ray.get(self._asked, timeout=timeout)
         except GetTimeoutError:
             return False
+        except RayTaskError as error:
+            raise error.cause from None
         except RayError as error:
             self._failures += 1
             if self._failures > _MOST_FAILURES:
