@@ -21,7 +21,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 REPORT_FORMATS = ("markdown", "html", "csv", "junit")
 _FAIL_ON = (
     *(outcome.value for outcome in Outcome if outcome in FINDINGS),
-    *("worse", "missed", "unmeasured", "regression"),
+    *("worse", "missed", "unmeasured", "outlier", "regression"),
 )
 _EVERYDAY_WORDS = {
     "crash": "crashed",

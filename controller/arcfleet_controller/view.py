@@ -12,7 +12,7 @@ RESULT_FILTERS = ("model", "engine", "hardware")
 
 @dataclass(frozen=True)
 class ResultRow:
-    """One metric of one variant on one rig, kept when a job ends so that jobs can be compared."""
+    """One metric of one variant on one rig or kind, kept so that jobs can be compared."""
 
     job_id: str
     job_name: str
@@ -42,6 +42,31 @@ class ResultRow:
     negligible: bool = False
     # The metric is one that the job was run for.
     main: bool = False
+    # The kind of hardware that the row stands for, or is folded under. A search has none.
+    kind: str = ""
+    # A row of several rigs has no `rig`. Its value is the middle of their medians, and it has the
+    # lowest and the highest.
+    rigs: int = 1
+    lowest: float | None = None
+    highest: float | None = None
+    # The row is one rig's, and its kind has a row of several.
+    folded: bool = False
+    # How the rig differs from its kind, if its result disagrees with the kind's.
+    outlier: str = ""
+
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        if self.lowest is not None and self.highest is not None:
+            return self.lowest, self.highest
+        return None if self.value is None else (self.value, self.value)
+
+
+@dataclass(frozen=True)
+class KindRows:
+    """A kind's row, with some of the rigs that are folded under it, those that disagree first."""
+
+    row: ResultRow
+    rigs: Sequence[ResultRow] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +95,9 @@ class ResultTable:
     simulated: bool
     rows: list[ResultRow]
     rows_left_out: int
+    # The same results, with the like rigs of a job in one row.
+    kinds: list[KindRows]
+    kinds_left_out: int
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def test_the_results_of_an_earlier_version_are_shown_and_then_summarised_again(o
         database.upgrade()
         with database.reading() as connection:
             [table] = result_queries.results_page(connection, ResultsQuery()).groups
-            assert table.rows == [result_row(job_id="1")]
+            assert table.rows == [result_row(job_id="1", kind="")]
     with closing(World(old_url)) as world:
         world.pass_time(1)
         with world.database.reading() as connection:

@@ -20,7 +20,11 @@ def test_json_is_the_report_less_its_internal_fields():
     for found in whole["comparisons"]:
         del found["basis"], found["difference"]
     for split in whole["splits"]:
-        del split["jointly"], split["doubt"]
+        del split["jointly"], split["doubt"], split["failing_results"]
+    for result in whole["results"]:
+        del result["members"]
+        for measured in (*result["metrics"].values(), *result["voided"].values()):
+            del measured["of_rigs"]
     for bound in filter(None, (result["bound"] for result in whole["results"])):
         del bound["bytes_read"], bound["reads_all_weights"], bound["tokens_per_step"]
         del bound["cards"], bound["cards_read_together"]

@@ -13,6 +13,7 @@ from arcfleet_controller.reports.html import report_html
 from arcfleet_controller.view import (
     RESULT_FILTERS,
     Health,
+    KindRows,
     LatestResults,
     PastTrial,
     ResultRow,
@@ -55,7 +56,7 @@ def result_row(taint="", **changes):
     row = ResultRow(
         "j1", f"{taint}mtp-or-not", 1.8e9, f"{taint}rig-0", f"{taint}B70", f"{taint}mtp",
         f"{taint}model", f"{taint}llama.cpp", f"{taint}--ngl 99", "alike", METRIC, 54.8,
-        f"{taint}plain", 1.37, 1.34, 1.4, "better", "passed", True,
+        f"{taint}plain", 1.37, 1.34, 1.4, "better", "passed", True, kind=f"{taint}B70",
     )  # fmt: skip
     return replace(row, **changes)
 
@@ -128,7 +129,11 @@ class FakeView:
     async def results(self, query):
         rows = [row for row in self.rows if query.hardware in ("", row.hardware)]
         filters = {name: sorted({getattr(row, name) for row in rows}) for name in RESULT_FILTERS}
-        return ResultsPage(filters, [ResultTable(rows[0].model, METRIC, True, rows, 0)], 0)
+        folded = [row for row in rows if row.folded]
+        kinds = [KindRows(row, folded * (row.rigs > 1)) for row in rows if not row.folded]
+        return ResultsPage(
+            filters, [ResultTable(rows[0].model, METRIC, True, rows, 0, kinds, 0)], 0
+        )
 
 
 @contextmanager

@@ -1,24 +1,32 @@
 """The rigs that disagree with their kind, and the facts in which they differ from it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from statistics import median
 
 from arcfleet_controller.analysis.facts import NOT_RECORDED, absent, trial_facts
 from arcfleet_controller.analysis.kinds import Kind
 from arcfleet_controller.analysis.output_check.output import Series, SeriesByRig
 from arcfleet_controller.analysis.splits import suspect_rank
+from arcfleet_controller.analysis.statistics.estimates import from_level
 from arcfleet_controller.analysis.statistics.pooling import tolerated_failures
+from arcfleet_proto.metrics import describe
 from arcfleet_proto.outcomes import FINDINGS, Outcome
+from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 # These change a speed more often than they make an engine fail, so here they come first.
 _SLOWING = ("link", "resizable BAR")
+# A raw speed stands out when it is 15% from the middle, and this many times the usual gap.
+_LEAST_GAP, _USUAL_GAPS = math.log(1.15), 7
+_LEAST_RIGS = 5
 
 
 @dataclass(frozen=True)
 class Outlier:
-    """A rig disagrees with its kind, in a comparison or else in how a variant's trials end."""
+    """A rig disagrees with its kind, in a comparison, in raw speed or in how trials end."""
 
     rig: str
     kind: str
@@ -36,6 +44,9 @@ class Outlier:
     # Fact -> (its value, the usual one), where no agreeing rig has its value. Likeliest first.
     facts: dict[str, tuple[str, str]] = field(default_factory=dict)
     summary: str = ""
+    # Where it is a raw speed, which has no baseline: the rig's median, and the middle rig's.
+    value: float | None = None
+    kind_value: float | None = None
 
 
 def failure_outliers(kind: Kind, rigs: SeriesByRig) -> Iterator[Outlier]:
@@ -63,6 +74,42 @@ def failure_outliers(kind: Kind, rigs: SeriesByRig) -> Iterator[Outlier]:
                     set_aside=True,
                     facts=facts,
                 )
+
+
+def speed_outliers(kind: Kind, rigs: SeriesByRig, plan: JobPlan) -> Iterator[Outlier]:
+    """Finds the rigs that are far slower or faster than the rest, which no ratio would show."""
+    for metric in plan.deciding:
+        if not (row := describe(metric)) or not row.is_speed:
+            continue
+        # The first variant with enough rigs stands for all: the ratios tell of the others.
+        for variant in plan.variants:
+            levels = _levels(rigs, kind, variant.name, metric)
+            if len(levels) >= _LEAST_RIGS:
+                yield from _far_from_the_middle(kind, rigs, variant.name, metric, levels)
+                break
+
+
+def _levels(rigs: SeriesByRig, kind: Kind, variant: str, metric: str) -> dict[str, float]:
+    trials = {rig: rigs[rig][variant].ok for rig in kind.rigs if variant in rigs[rig]}
+    found = {
+        rig: [v for j in ok if (v := j.level(metric)) is not None] for rig, ok in trials.items()
+    }
+    return {rig: median(own) for rig, own in found.items() if own}
+
+
+def _far_from_the_middle(
+    kind: Kind, rigs: SeriesByRig, variant: str, metric: str, levels: Mapping[str, float]
+) -> Iterator[Outlier]:
+    middle = median(levels.values())
+    gaps = {rig: abs(level - middle) for rig, level in levels.items()}
+    reach = max(_LEAST_GAP, _USUAL_GAPS * median(gaps.values()))
+    far = [rig for rig, gap in gaps.items() if gap > reach]
+    others = [rig for rig, gap in gaps.items() if gap <= reach]
+    for rig, facts in differing_facts(rigs, variant, far, others).items() if far else ():
+        ours, theirs = from_level(levels[rig], metric), from_level(middle, metric)
+        yield Outlier(
+            rig, kind.name, variant, metric=metric, facts=facts, value=ours, kind_value=theirs
+        )
 
 
 def differing_facts(

@@ -59,6 +59,8 @@ class Split:
     # The separating facts that can hardly matter, such as the RAM. They come last.
     incidental: list[str] = field(default_factory=list)
     experiment: Experiment | None = None
+    # The rig and the variant of each failing place.
+    failing_results: Sequence[tuple[str, str]] = field(default=(), metadata=INTERNAL)
 
 
 @dataclass
@@ -140,6 +142,7 @@ def _split(
     fails, passes = [place.name for place in failing], [place.name for place in passing]
     doubt = _doubt(outcome, failing, passing)
     split = Split(family, outcome, fails, passes, separating, ruled_out, same, "", jointly, doubt)
+    split = replace(split, failing_results=[(p.rig, p.series.variant.name) for p in failing])
     if len(alone) < 2:
         return split
     leading = [name for name in alone if suspect_rank(name) < len(_SUSPECTS)] or alone

@@ -1,19 +1,19 @@
-"""What to run on each rig, what that gains and what it costs."""
+"""What to run on each kind of hardware, what that gains and what it costs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.analysis.ranking import Ranking, Work, gain, work_of
 from arcfleet_controller.reports.blocks import Block, Section, ShellLine, bullets
 from arcfleet_controller.reports.coverage import shortfall
-from arcfleet_controller.reports.plain_words import Speaker, against, noun, verb
+from arcfleet_controller.reports.plain_words import Speaker, against, noun, shown, verb
 from arcfleet_controller.reports.quality import top_tokens
 from arcfleet_controller.reports.report import Recommendation, Report, VariantResult
 from arcfleet_controller.reports.results import flags_of
 from arcfleet_controller.reports.wording import counted, grouped, listed
 from arcfleet_proto.outcomes import Outcome
-from arcfleet_proto.units import show
 
 # Of each kind of memory, the first that was measured is given.
 _MEMORY = (
@@ -51,6 +51,19 @@ def recommendation(say: Speaker, ranking: Ranking) -> Recommendation:
     )
 
 
+def for_each_rig(
+    say: Speaker, of_kinds: Mapping[str, Recommendation], rankings: Sequence[Ranking]
+) -> list[Recommendation]:
+    """A rig takes the recommendation of its kind, unless it is an exception."""
+    apart = {rig for each in of_kinds.values() for rig in _exceptions(say, each)}
+    return [
+        replace(of_kinds[kind], rig=ranking.rig)
+        if (kind := say.kind_of(ranking.rig)) in of_kinds and ranking.rig not in apart
+        else recommendation(say, ranking)
+        for ranking in rankings
+    ]
+
+
 def gains(ranking: Ranking) -> list[Comparison]:
     """Gives the best variant's leads over the first, and its main one over each of the slowest."""
     leads = {name: [c for c in gaps if gain(c) > 0] for name, gaps in ranking.gaps.items()}
@@ -75,8 +88,8 @@ def _one_for_each_work(gaps: Sequence[Comparison]) -> list[Comparison]:
 def choice(say: Speaker, rankings: Sequence[Ranking]) -> str:
     """Makes one sentence for rigs that have the same best and the same first variant."""
     ranking, where = rankings[0], say.where(each.rig for each in rankings)
-    if 1 < len(rankings) == len(say.report.rigs):
-        where = "every rig"
+    if 1 < len(rankings) == len(say.by_kind.rigs):
+        where = "every kind of hardware" if say.report.pooled else "every rig"
     leads = [c for each in rankings for c in gains(each)]
     ties = [name for name in ranking.ties if all(name in each.ties for each in rankings)]
     tied = f"; {listed(ties, 8)} {'tie' if ties[1:] else 'ties'} with it" if ties else ""
@@ -98,7 +111,7 @@ def _speeds(say: Speaker, rankings: Sequence[Ranking]) -> str:
     clauses = []
     for metric in say.report.deciding:
         values = [
-            show(measured.median, measured.unit) + say.on(r.rig, len(results))
+            shown(measured) + say.on(r.rig, len(results))
             for r in results
             if (measured := r.metrics.get(metric))
         ]
@@ -155,8 +168,8 @@ def _quality(best: VariantResult, first: VariantResult) -> Iterator[str]:
 
 def _figure(metric: str, words: str, best: VariantResult, first: VariantResult) -> str:
     ours, theirs = best.metrics[metric], first.metrics.get(metric)
-    other = f" ({first.variant}: {show(theirs.median, theirs.unit)})" if theirs else ""
-    return f"{words} {show(ours.median, ours.unit)}{'' if best is first else other}"
+    other = f" ({first.variant}: {shown(theirs)})" if theirs else ""
+    return f"{words} {shown(ours)}{'' if best is first else other}"
 
 
 def trade_offs(say: Speaker, ranking: Ranking) -> Iterator[str]:
@@ -170,27 +183,37 @@ def trade_offs(say: Speaker, ranking: Ranking) -> Iterator[str]:
 
 
 def what_to_run(report: Report) -> Section:
-    """Rigs that get the same engine and command share one entry."""
+    """Kinds that get the same engine and command share one entry."""
     say = Speaker(report)
 
     def heading(found: Recommendation) -> str:
         return f"{found.variant}, with {say.results[found.rig, found.variant].engine}"
 
     blocks: list[Block] = []
-    for group in grouped(report.recommendations, lambda each: (heading(each), each.command)):
+    for group in grouped(say.by_kind.recommendations, lambda each: (heading(each), each.command)):
         blocks.append(f"On {say.where(each.rig for each in group)}: {heading(group[0])}")
         blocks += [ShellLine(group[0].command)] if group[0].command else []
         blocks += bullets(_details(say, group))
     return Section("What to run", blocks)
 
 
+def _exceptions(say: Speaker, found: Recommendation) -> list[str]:
+    """Names the rigs of a kind for which its recommendation may not hold."""
+    kind, variant = found.rig, found.variant
+    members = say.results[kind, variant].members
+    outliers = (o for o in say.report.outliers if o.kind == kind and o.baseline)
+    differing = [o.rig for o in outliers if variant in (o.variant, o.baseline)]
+    return list(dict.fromkeys([*differing, *(each.rig for each in members if each.rates)]))
+
+
 def _details(say: Speaker, group: Sequence[Recommendation]) -> Iterator[str]:
-    """What holds on every rig of the group is said once, without their names."""
+    """What holds on every kind of the group is said once, without their names."""
     topics = {
         "Memory": [listed(each.memory) for each in group],
         "Quality": ["; ".join(each.quality) for each in group],
         "Tied with it": [listed(each.ties, 10) for each in group],
         "Too close or too noisy to rank": [listed(each.too_close, 10) for each in group],
+        "Exceptions (see the findings)": [listed(_exceptions(say, each), 5) for each in group],
     }
     for topic, texts in topics.items():
         for same in grouped(zip(texts, group, strict=True), lambda pair: pair[0]):

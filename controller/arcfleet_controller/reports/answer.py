@@ -9,6 +9,7 @@ from arcfleet_controller.reports.caveats import surprises_of, tasks_not_run
 from arcfleet_controller.reports.comparisons import differences, likenesses, open_questions
 from arcfleet_controller.reports.conclusions import search_span, split_headline
 from arcfleet_controller.reports.ops import ops_sentences
+from arcfleet_controller.reports.outliers import lone_failures, outlier_sentences, wide_splits
 from arcfleet_controller.reports.plain_words import Speaker, noun
 from arcfleet_controller.reports.quality import quality_sentences
 from arcfleet_controller.reports.reference import reference_findings, reference_remarks
@@ -20,7 +21,7 @@ from arcfleet_proto.units import show
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 _MOST_SENTENCES = 5
-# A kind of sentence gets a third only after every other kind has had its turn.
+# A topic gets a third sentence only after every other has had its turn.
 _FIRST_SHARE = 2
 
 
@@ -35,21 +36,21 @@ def answer(
         summaries = [search.summary for search in report.bisections[: _MOST_SENTENCES - 1]]
         started = any(search.suspects for search in report.bisections)
         return [*summaries, search_span(report.bisections, plan)] if started else summaries
-    kinds = _kinds(plan, Speaker(report), rankings, unlike_files)
-    places = [(kind, n) for kind, sentences in enumerate(kinds) for n in range(len(sentences))]
+    topics = _topics(plan, Speaker(report), rankings, unlike_files)
+    places = [(topic, n) for topic, sentences in enumerate(topics) for n in range(len(sentences))]
     chosen = sorted(places, key=lambda place: place[1] >= _FIRST_SHARE)[:_MOST_SENTENCES]
-    return [kinds[kind][n] for kind, n in sorted(chosen)] or ["Nothing could be compared."]
+    return [topics[topic][n] for topic, n in sorted(chosen)] or ["Nothing could be compared."]
 
 
-def _kinds(
+def _topics(
     plan: JobPlan, say: Speaker, rankings: Sequence[Ranking], unlike_files: Sequence[str]
 ) -> list[list[str]]:
-    """Gives every sentence that could be said, by kind, the most important kind first."""
+    """Gives every sentence that could be said, by topic, the most important topic first."""
     report = say.report
     decisive = [ranking for ranking in rankings if advice.gains(ranking)]
     level = [ranking for ranking in rankings if not advice.gains(ranking)]
     told = {(ranking.rig, frozenset(pair)) for ranking in decisive for pair in advice.told(ranking)}
-    splits = [split for split in report.splits if split.passing]
+    splits = [split for split in wide_splits(report) if split.passing]
     verdicts = [
         [*differences(say, told)],
         [*likenesses(say, plan.margin, told)],
@@ -58,21 +59,22 @@ def _kinds(
     return [
         [*reference_findings(say)],
         [split_headline(split) for split in splits if split.outcome == Outcome.WRONG_OUTPUT],
-        [*ops_sentences(report)],
+        [*ops_sentences(say)],
         [*failures.fixes(say)],
         _choices(say, decisive),
         [sentence for ranking in decisive for sentence in advice.trade_offs(say, ranking)],
-        [*failures.breaks(say)],
+        [*failures.breaks(say, lone_failures(report))],
         [*surprises_of(say), *unlike_files],
         [*failures.never_measured(say)],
         [split_headline(split) for split in splits if split.outcome != Outcome.WRONG_OUTPUT],
         [*reference_remarks(say)],
         [*_clean_beside_garbage(say)],
-        [*quality_sentences(report)],
+        [*quality_sentences(say)],
         *verdicts,
         [] if any(verdicts) else _choices(say, level),
+        outlier_sentences(report),
         [] if report.deciding else [*failures.never_failed(say)],
-        [disagreement.summary for disagreement in report.disagreements],
+        [disagreement.summary for disagreement in say.by_kind.disagreements],
         [*tasks_not_run(report), *_warnings(plan, say)],
     ]
 
@@ -91,7 +93,7 @@ def _clean_beside_garbage(say: Speaker) -> Iterator[str]:
 
 
 def _warnings(plan: JobPlan, say: Speaker) -> Iterator[str]:
-    for result in say.report.results:
+    for result in say.by_kind.results:
         who = f"On {say.ran_on([result])}, {result.variant}"
         if missed := [
             f"{noun(name)} ({show(measured.median, measured.unit)}, not "

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from arcfleet_controller.analysis.comparisons import Comparison
+from arcfleet_controller.analysis.comparisons import Disagreement
 from arcfleet_controller.analysis.facts import hardware_of, rig_facts
 from arcfleet_controller.analysis.lengths import length_sweeps
+from arcfleet_controller.analysis.outliers import Outlier, speed_outliers
 from arcfleet_controller.analysis.output_check.output import (
     JudgedTrial,
     SeriesByRig,
@@ -17,7 +18,7 @@ from arcfleet_controller.analysis.records import EndedTrial, JobRecord
 from arcfleet_controller.analysis.reference import reference_checks, reference_rig
 from arcfleet_controller.analysis.repairs import RepairState
 from arcfleet_controller.reports import tuning
-from arcfleet_controller.reports.advice import recommendation
+from arcfleet_controller.reports.advice import for_each_rig, recommendation
 from arcfleet_controller.reports.answer import answer
 from arcfleet_controller.reports.caveats import (
     caveats,
@@ -34,13 +35,21 @@ from arcfleet_controller.reports.conclusions import (
     with_culprit,
 )
 from arcfleet_controller.reports.faults import cause_of
+from arcfleet_controller.reports.kinds import by_kind, kind_result, merged_result
+from arcfleet_controller.reports.outliers import outlier_summary
 from arcfleet_controller.reports.plain_words import Speaker
 from arcfleet_controller.reports.reference import reference_summary
-from arcfleet_controller.reports.report import Report, RigSummary, TrialRow, VariantResult
+from arcfleet_controller.reports.report import (
+    KindSummary,
+    Report,
+    RigSummary,
+    TrialRow,
+    VariantResult,
+)
 from arcfleet_controller.reports.results import is_speed, result_of
 from arcfleet_controller.reports.setup import probe_settings
 from arcfleet_controller.strategies import strategy_of
-from arcfleet_controller.strategies.base import Strategy
+from arcfleet_controller.strategies.base import Conclusions, Strategy
 from arcfleet_proto.outcomes import FINDINGS, Outcome
 from arcfleet_proto.states import JobState, Verdict
 from arcfleet_proto.v1.plan_pb2 import JobPlan
@@ -62,28 +71,22 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
     found = strategy.conclude(rigs, max(job.rigs, len(measuring), 1), job.state == JobState.DONE)
     unlike = unlike_files(rigs)
     results = _results(plan, rigs, unlike)
+    outliers = [*found.outliers, *(o for k in found.kinds for o in speed_outliers(k, rigs, plan))]
+    kinds = _kinds(plan, found, results, outliers)
     comparisons = [replace(c, note=note_of(c, plan.margin)) for c in found.comparisons]
     apart = {variant for variant, _ in unlike}
     summaries = [_summary(name, by_rig[name], rigs[name]) for name in rigs]
-    telling = [result for result in results if tuning.is_telling(result, found.tunings)]
-    findings = _findings(
-        telling, [] if found.tunings else comparisons, _has_gap(job, strategy, rigs)
-    )
     searches = [with_culprit(search, plan) for search in found.bisections]
     report = Report(
         job=job,
         description=plan.description,
         answer=[],
-        findings=findings,
+        findings=[],
         deciding=list(plan.deciding),
         rigs=summaries,
         results=results,
         comparisons=comparisons,
-        disagreements=[
-            replace(each, summary=disagreement_summary(each))
-            for each in found.disagreements
-            if apart.isdisjoint((each.variant, each.baseline))
-        ],
+        disagreements=_disagreements(found.disagreements, apart),
         splits=[replace(split, summary=split_summary(split)) for split in found.splits],
         bisections=[replace(b, summary=bisection_summary(b, plan)) for b in searches],
         trials=_trial_rows(rigs),
@@ -93,19 +96,23 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         references=list(reference_checks(plan, rigs, reference)),
         simulated=any(summary.simulated for summary in summaries),
         repairs=list(found.repairs),
-        regression=not {Verdict.WORSE, "unmeasured"}.isdisjoint(findings)
-        or any(repair.state == RepairState.NEWLY_BROKEN for repair in found.repairs),
+        kinds=kinds,
+        kind_disagreements=_disagreements(found.kind_disagreements, apart),
+        outliers=[replace(each, summary=outlier_summary(each)) for each in outliers],
         probes=probe_settings(plan),
     )
     marks = list(dict.fromkeys(not_comparable(file, h) for (_, file), h in unlike.items()))
     tunings = [replace(t, summary=tuning.summary(Speaker(report), t)) for t in found.tunings]
-    report = replace(report, tunings=tunings)
+    report = _with_findings(replace(report, tunings=tunings), _has_gap(job, strategy, rigs, kinds))
     say = Speaker(report)
-    report = replace(report, answer=answer(plan, report, found.rankings, marks))
+    rankings = found.kind_rankings if kinds else found.rankings
+    report = replace(report, answer=answer(plan, report, rankings, marks))
+    best = {ranking.rig: recommendation(say, ranking) for ranking in rankings}
     return replace(
         report,
         references=[replace(c, summary=reference_summary(say, [c])) for c in report.references],
-        recommendations=[recommendation(say, ranking) for ranking in found.rankings],
+        kinds=[replace(kind, recommendation=best.get(kind.name)) for kind in kinds],
+        recommendations=for_each_rig(say, best, found.rankings),
         caveats=[
             *marks,
             *tuning.caveats(report),
@@ -133,6 +140,40 @@ def _results(
     return results
 
 
+def _kinds(
+    plan: JobPlan, found: Conclusions, results: list[VariantResult], outliers: list[Outlier]
+) -> list[KindSummary]:
+    by_place = {(result.rig, result.variant): result for result in results}
+    left_out = {each.rig for each in outliers if each.metric and (each.set_aside or each.value)}
+    comparisons, repairs = defaultdict(list), defaultdict(list)
+    for c in found.kind_comparisons:
+        comparisons[c.rig].append(replace(c, note=note_of(c, plan.margin)))
+    for repair in found.kind_repairs:
+        repairs[repair.rig].append(repair)
+    kinds = []
+    for kind in found.kinds:
+        members = (
+            [by_place[rig, variant.name] for rig in kind.rigs if (rig, variant.name) in by_place]
+            for variant in plan.variants
+        )
+        merged = [
+            merged_result(kind.name, own, left_out) if kind.rigs[1:] else own[0]
+            for own in members
+            if own
+        ]
+        own = list(map(kind_result, merged)), comparisons[kind.name], repairs[kind.name]
+        kinds.append(KindSummary(kind.name, kind.hardware, kind.rigs, *own, merged=merged))
+    return kinds
+
+
+def _disagreements(found: Sequence[Disagreement], apart: set[str]) -> list[Disagreement]:
+    return [
+        replace(each, summary=disagreement_summary(each))
+        for each in found
+        if apart.isdisjoint((each.variant, each.baseline))
+    ]
+
+
 def _summary(name: str, trials: list[EndedTrial], by_variant: SeriesByVariant) -> RigSummary:
     """The facts are as the rig last described itself."""
     described = [trial for trial in trials if trial.result.HasField("rig")]
@@ -143,14 +184,17 @@ def _summary(name: str, trials: list[EndedTrial], by_variant: SeriesByVariant) -
     return RigSummary(name, hardware_of(by_variant.values()), rig_facts(info), simulated)
 
 
-def _has_gap(job: JobRecord, strategy: Strategy, rigs: SeriesByRig) -> bool:
-    """Says whether the job has ended with a variant that a rig which took part never measured."""
+def _has_gap(
+    job: JobRecord, strategy: Strategy, rigs: SeriesByRig, kinds: list[KindSummary]
+) -> bool:
+    """Says whether the job has ended with a variant that a kind which took part never measured."""
     if job.state in (JobState.QUEUED, JobState.RUNNING) or not strategy.runs_every_variant:
         return False
     return any(
-        sum(bool(series.counted) for series in by_variant.values()) < len(strategy.plan.variants)
-        for by_variant in rigs.values()
-        if _took_part(by_variant)
+        len({name for rig in kind.rigs for name, series in rigs[rig].items() if series.counted})
+        < len(strategy.plan.variants)
+        for kind in kinds
+        if any(_took_part(rigs[rig]) for rig in kind.rigs)
     )
 
 
@@ -161,9 +205,11 @@ def _took_part(by_variant: SeriesByVariant) -> bool:
     )
 
 
-def _findings(
-    results: list[VariantResult], comparisons: list[Comparison], has_gap: bool
-) -> list[str]:
+def _with_findings(report: Report, has_gap: bool) -> Report:
+    """A failure counts on any rig, and a verdict only on a kind."""
+    kinds = by_kind(report)
+    results = [result for result in kinds.results if tuning.is_telling(result, report.tunings)]
+    comparisons = [] if report.tunings else kinds.comparisons
     words = {outcome for result in results for outcome in result.outcomes if outcome in FINDINGS}
     if any(c.verdict == Verdict.WORSE and not c.is_negligible for c in comparisons):
         words.add(Verdict.WORSE.value)
@@ -173,7 +219,12 @@ def _findings(
         words.add("missed")
     if has_gap:
         words.add("unmeasured")
-    return sorted(words)
+    if report.outliers:
+        words.add("outlier")
+    regression = not {Verdict.WORSE, "unmeasured"}.isdisjoint(words) or any(
+        repair.state == RepairState.NEWLY_BROKEN for repair in kinds.repairs
+    )
+    return replace(report, findings=sorted(words), regression=regression)
 
 
 def _trial_rows(rigs: SeriesByRig) -> list[TrialRow]:

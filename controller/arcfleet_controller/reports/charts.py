@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from typing import TypeVar
 
 from arcfleet_controller.analysis.records import EndedTrial
+from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.report import Report, TrialRow, VariantResult
-from arcfleet_controller.reports.tables import change_text, metric_caption, value_text
+from arcfleet_controller.reports.tables import change_text, metric_caption, ratio_text, value_text
 from arcfleet_proto import units
 from arcfleet_proto.outcomes import COUNTED, FINDINGS
 from arcfleet_proto.states import Verdict
@@ -20,6 +22,7 @@ from arcfleet_proto.v1.trial_pb2 import Phase, TrialResult
 MOST_CHARTS = 12
 _MOST_ROWS = 100
 _MOST_POINTS = 2_000
+_MOST_RIGS = 40
 # An interval from two noisy pairs can be vast, and would squeeze all the others into a line.
 _REACH_OF_AN_INTERVAL = math.log(2)
 _MOST_SAMPLES = 200
@@ -29,6 +32,7 @@ _AVAILABLE = "available"
 _OF_THE_HOST = {"rss": "engine RAM", "swap_used": "swap", "mem_available": _AVAILABLE}
 _OF_A_CARD = {"vram": "VRAM", "pinned_ram": "pinned RAM"}
 
+_Item = TypeVar("_Item")
 _Readings = list[tuple[float, float]]  # time, bytes
 _Lines = dict[tuple[str, str, int], _Readings]  # by the sample's field, the name and the card
 
@@ -65,6 +69,16 @@ class Interval:
     high: float
     text: str
     verdict: str
+    # For a kind: how many rigs it has, and the ratios of some.
+    size: int = 0
+    marks: Sequence["RigMark"] = ()
+
+
+@dataclass(frozen=True)
+class RigMark:
+    ratio: float
+    stands_out: bool
+    title: str
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,7 @@ class Ratios:
     title: str
     axis: Axis
     margin: tuple[float, float]
-    # (variant, baseline) -> one interval for each rig.
+    # (variant, baseline) -> one interval for each kind.
     groups: dict[tuple[str, str], list[Interval]]
     left_out: int
 
@@ -86,23 +100,48 @@ def ratios(report: Report, margin: float) -> list[Ratios]:
 
 def _ratios(report: Report, metric: str, margin: float) -> Ratios | None:
     rows = []
-    for found in report.comparisons:
+    sizes, marks = {k.name: len(k.rigs) for k in report.pooled}, _rig_marks(report, metric)
+    for found in by_kind(report).comparisons:
         if found.metric == metric and found.ratio and 0 < found.ratio < math.inf:
             ends = (found.ratio, found.low or found.ratio, found.high or found.ratio)
             ratio, low, high = map(math.log, ends)
             text = change_text(found)
             verdict = Verdict.EQUIVALENT if found.is_negligible else found.verdict or ""
-            rows.append((found, Interval(found.rig, ratio, low, high, text, verdict)))
+            own = sizes.get(found.rig, 0), marks.get((found.rig, found.variant, found.baseline), ())
+            rows.append((found, Interval(found.rig, ratio, low, high, text, verdict, *own)))
     if not rows:
         return None
     groups = defaultdict(list)
     for found, interval in rows[:_MOST_ROWS]:
         groups[found.variant, found.baseline].append(interval)
     band = math.log1p(margin)
-    low = min(-band, *(max(row.low, row.ratio - _REACH_OF_AN_INTERVAL) for _, row in rows))
-    high = max(band, *(min(row.high, row.ratio + _REACH_OF_AN_INTERVAL) for _, row in rows))
+    reached = [
+        min(max(end, row.ratio - _REACH_OF_AN_INTERVAL), row.ratio + _REACH_OF_AN_INTERVAL)
+        for _, row in rows
+        for end in (row.low, row.high, *(mark.ratio for mark in row.marks))
+    ]
+    low, high = min(-band, *reached), max(band, *reached)
     left_out = len(rows[_MOST_ROWS:])
     return Ratios(metric_caption(metric), _log_axis(low, high), (-band, band), groups, left_out)
+
+
+def _rig_marks(report: Report, metric: str) -> dict[tuple[str, str, str], Sequence[RigMark]]:
+    kinds = {rig: kind.name for kind in report.pooled for rig in kind.rigs}
+    outliers = {(o.rig, o.variant, o.baseline) for o in report.outliers if o.metric == metric}
+    found = defaultdict(list)
+    for c in report.comparisons:
+        if c.metric == metric and c.rig in kinds and c.ratio and 0 < c.ratio < math.inf:
+            title = f"{c.rig}: {ratio_text(c.ratio, None, None)}"
+            mark = RigMark(math.log(c.ratio), (c.rig, c.variant, c.baseline) in outliers, title)
+            found[kinds[c.rig], c.variant, c.baseline].append(mark)
+    return {key: _thinned(sorted(own, key=lambda mark: mark.ratio)) for key, own in found.items()}
+
+
+def _thinned(ordered: Sequence[_Item]) -> Sequence[_Item]:
+    """Keeps both ends, and rigs at even steps between them."""
+    if len(ordered) <= _MOST_RIGS:
+        return ordered
+    return [ordered[n * (len(ordered) - 1) // (_MOST_RIGS - 1)] for n in range(_MOST_RIGS)]
 
 
 def _log_axis(low: float, high: float) -> Axis:
@@ -133,7 +172,7 @@ class Strip:
 
 @dataclass(frozen=True)
 class DotChart:
-    """One rig has one axis: raw speeds of different rigs are never pooled."""
+    """Each kind has its own axis. Where it has several rigs, a point is one rig's median."""
 
     rig: str
     metric: str
@@ -167,7 +206,7 @@ def _strip(result: VariantResult, metric: str) -> Strip:
         Dot(value, measured is voided, value_text(value, metric))
         for measured in (sound, voided)
         if measured
-        for value in measured.values
+        for value in (_thinned(measured.values) if measured.of_rigs else measured.values)
         if math.isfinite(value)
     ]
     return Strip(result.variant, sound.median if sound else None, found)
@@ -193,11 +232,16 @@ class Timeline:
 
 
 def timelines(report: Report, trials: Sequence[EndedTrial]) -> tuple[list[Timeline], int]:
-    """Draws the latest trial of each variant, rig and outcome, and counts those left out."""
+    """Draws the latest trial of each variant, kind and outcome, and counts those left out."""
     results = {trial.id: trial.result for trial in trials if len(trial.result.series) > 1}
     drawable = (row for row in report.trials if row.id in results and row.outcome in COUNTED)
-    latest = {(row.rig, row.variant, row.outcome): row for row in drawable}
-    as_they_came = dict.fromkeys((row.rig, row.variant, row.outcome) for row in report.trials)
+    kinds = {rig: kind.name for kind in report.pooled for rig in kind.rigs}
+
+    def subject(row: TrialRow) -> tuple[str, str, str]:
+        return kinds.get(row.rig, row.rig), row.variant, row.outcome
+
+    latest = {subject(row): row for row in drawable}
+    as_they_came = dict.fromkeys(map(subject, report.trials))
     rows = [latest[key] for key in as_they_came if key in latest]
     rows.sort(key=lambda row: (row.outcome not in FINDINGS, row.rig))
     order = {name: at for at, name in enumerate(dict.fromkeys(r.variant for r in report.results))}

@@ -52,7 +52,7 @@ def differences(say: Speaker, told: Collection[tuple[str, frozenset[str]]]) -> I
     """Gains come before losses, and the largest first. `told` holds rigs with pairs of variants."""
     decided = (
         c
-        for c in say.report.comparisons
+        for c in say.by_kind.comparisons
         if gain(c) and (c.rig, frozenset((c.variant, c.baseline))) not in told
     )
     groups = grouped(decided, lambda c: (c.variant, c.baseline))
@@ -67,7 +67,7 @@ def likenesses(
     """A variant is alike only if no timed metric, deciding or not, shows a difference."""
     alike = [
         group
-        for group in grouped(say.report.comparisons, lambda c: (c.rig, c.variant, c.baseline))
+        for group in grouped(say.by_kind.comparisons, lambda c: (c.rig, c.variant, c.baseline))
         if (group[0].rig, frozenset((group[0].variant, group[0].baseline))) not in told
         and any(c.deciding for c in group)
         and not any(_may_differ(c, margin) for c in group)
@@ -96,7 +96,7 @@ def _may_differ(c: Comparison, margin: float) -> bool:
 
 def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
     """Gives each sentence, the largest change first, with the comparisons whose note it tells."""
-    comparisons, state = say.report.comparisons, say.report.job.state
+    comparisons, state = say.by_kind.comparisons, say.report.job.state
     undecided = (
         c for c in comparisons if c.verdict == Verdict.INCONCLUSIVE and (c.ratio or c.difference)
     )

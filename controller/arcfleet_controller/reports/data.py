@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.reports.blocks import SIMULATED
+from arcfleet_controller.reports.plain_words import Speaker, shown
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.tables import change_text, outcomes_text, value_text
 from arcfleet_proto import metrics
@@ -69,13 +70,18 @@ def _iso(time: float) -> str:
 
 
 def report_junit(report: Report) -> str:
-    """Each rig is a suite and each variant a case, which fails on any finding."""
+    """Each kind is a suite and each variant a case, which fails on any finding."""
+    say = Speaker(report)
+    report = say.by_kind
+    outliers = defaultdict(list)
+    for each in report.outliers:
+        outliers[each.kind, each.variant].append(each.summary)
     comparisons = defaultdict(list)
     for found in report.comparisons:
         comparisons[found.rig, found.variant].append(found)
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     for trial in report.trials:
-        seconds[trial.rig, trial.variant] += trial.duration
+        seconds[say.kind_of(trial.rig), trial.variant] += trial.duration
 
     name = report.job.name + (" (simulated)" if report.simulated else "")
     root = _element(None, "testsuites", name=name)
@@ -87,7 +93,7 @@ def report_junit(report: Report) -> str:
         case = _element(suites[result.rig], "testcase", name=result.variant)
         case.set("classname", printable(f"{name}.{result.rig}"))
         case.set("time", f"{seconds[place]:.3f}")
-        _judge(case, result, comparisons[place], report.simulated)
+        _judge(case, result, comparisons[place], outliers[place], report.simulated)
     if not any(trial.outcome in COUNTED for trial in report.trials):
         case = _element(_element(root, "testsuite", name=name), "testcase", name="job")
         _element(case, "error", message=report.job.reason or f"nothing ran ({report.job.state})")
@@ -113,6 +119,7 @@ def _judge(
     case: ElementTree.Element,
     result: VariantResult,
     comparisons: Sequence[Comparison],
+    outliers: Sequence[str],
     simulated: bool,
 ) -> None:
     if faults := list(_faults(result, comparisons)):
@@ -124,9 +131,9 @@ def _judge(
         _element(case, "skipped", message="; ".join(causes) or "it never ran")
     lines = [SIMULATED] if simulated else []
     lines.append(outcomes_text(result.outcomes))
-    lines += [f"{name}: {value_text(m.median, name)}" for name, m in result.metrics.items()]
+    lines += [f"{name}: {shown(m)}" for name, m in result.metrics.items()]
     lines += [_compared(found) for found in comparisons if found.deciding]
-    lines += result.warnings
+    lines += [*result.warnings, *outliers]
     _element(case, "system-out", "\n".join(lines))
 
 

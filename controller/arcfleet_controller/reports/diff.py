@@ -1,8 +1,9 @@
 """Two rigs, or two jobs, side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.facts import absent, is_circumstance, rig_facts, short_hash
@@ -14,11 +15,13 @@ from arcfleet_controller.analysis.statistics.estimates import (
     from_level,
     to_level,
 )
-from arcfleet_controller.reports.plain_words import noun
+from arcfleet_controller.analysis.statistics.pooling import pool, tolerated
+from arcfleet_controller.reports.plain_words import Speaker, noun
 from arcfleet_controller.reports.report import Difference, Report, VariantResult
 from arcfleet_controller.reports.tables import change_text
-from arcfleet_controller.reports.wording import counted, listed, spoken
+from arcfleet_controller.reports.wording import counted, grouped, listed, spoken
 from arcfleet_proto.metrics import describe
+from arcfleet_proto.outcomes import COUNTED
 from arcfleet_proto.states import Verdict
 from arcfleet_proto.v1.rig_pb2 import RigInfo
 
@@ -47,7 +50,19 @@ def diff_jobs(a: Report, b: Report) -> Difference:
     deciding = list(dict.fromkeys(a.deciding + b.deciding))
     alpha = ALPHA / max(1, len(matched) * len(deciding))
     comparisons = [c for old, new in matched for c in _compare(old, new, a.job.id, deciding, alpha)]
-    changes = [*_changed_outcomes(matched), *_changed_metrics(comparisons)]
+    say = Speaker(b)
+    groups = grouped(matched, lambda pair: (say.kind_of(pair[1].rig), pair[1].variant))
+    alpha = ALPHA / max(1, len(groups) * len(deciding))
+    kinds = [
+        c
+        for like in groups
+        for c in (
+            _pooled(like, say.named(new.rig for _, new in like), a.job.id, deciding, alpha)
+            if like[1:]
+            else _compare(*like[0], a.job.id, deciding, alpha)
+        )
+    ]
+    changes = [*_changed_outcomes(say, groups), *_changed_metrics(kinds)]
     if len(changes) > _MOST_SENTENCES:
         changes[_MOST_SENTENCES:] = [f"There are {len(changes) - _MOST_SENTENCES} more changes."]
     if not matched:
@@ -59,9 +74,8 @@ def diff_jobs(a: Report, b: Report) -> Difference:
         "looks like a change. To confirm one, run both as variants of one job.",
     ]
     simulated = a.simulated or b.simulated
-    return Difference(
-        "jobs", a.job.id, b.job.id, summary, differing, same, comparisons, simulated=simulated
-    )
+    found = Difference("jobs", a.job.id, b.job.id, summary, differing, same, comparisons)
+    return replace(found, simulated=simulated, kinds=kinds)
 
 
 def is_unchanged(comparison: Comparison) -> bool:
@@ -121,20 +135,51 @@ def _compare(
         yield replace(blank.with_change(change), verdict=verdict if decides else None, note=note)
 
 
+def _pooled(
+    like: _Matched, place: str, job: str, deciding: list[str], alpha: float
+) -> Iterator[Comparison]:
+    """Each rig gives one step, from the first job to the second."""
+    sound = [pair for pair in like if CheckState.FAILED not in (pair[0].check, pair[1].check)]
+    shared = {name for old, new in sound for name in old.metrics.keys() & new.metrics.keys()}
+    own = sorted(name for name in shared if describe(name) and ":" not in name)
+    for metric in dict.fromkeys([*(deciding if like[0][1].timed else ()), *own]):
+        decides = metric in deciding
+        blank = Comparison(place, like[0][1].variant, job, metric, deciding=decides)
+        sides = ((new.rig, _levels(old, metric), _levels(new, metric)) for old, new in sound)
+        steps = {rig: [fmean(after) - fmean(old)] for rig, old, after in sides if old and after}
+        step = pool(steps, metric, alpha, _MARGIN)
+        if step and len(like) - len(sound) <= tolerated(len(like)):
+            verdict = step.verdict(alpha, _MARGIN) if decides else None
+            change = blank.with_change(step.change(alpha if decides else ALPHA))
+            yield replace(change, verdict=verdict, note=f"unpaired; {len(steps)} rigs")
+        elif decides:
+            note = "too few rigs have a sound value in both jobs"
+            yield replace(blank, verdict=Verdict.INVALID, note=note)
+
+
 def _levels(result: VariantResult, metric: str) -> list[float]:
     values = result.metrics[metric].values if metric in result.metrics else []
     return [level for value in values if (level := to_level(value, metric)) is not None]
 
 
-def _changed_outcomes(matched: _Matched) -> Iterator[str]:
-    for old, new in matched:
-        if {rate.outcome for rate in old.rates} != {rate.outcome for rate in new.rates}:
-            yield f"{new.variant} on {new.rig} went from {_failures(old)} to {_failures(new)}."
+def _changed_outcomes(say: Speaker, groups: list[_Matched]) -> Iterator[str]:
+    def outcomes(result: VariantResult) -> set[str]:
+        return {rate.outcome for rate in result.rates}
+
+    for like in groups:
+        if changed := [(old, new) for old, new in like if outcomes(old) != outcomes(new)]:
+            old, new = zip(*changed, strict=True)
+            who = f"{new[0].variant} on {say.named(result.rig for result in new)}"
+            yield f"{who} went from {_failures(old)} to {_failures(new)}."
 
 
-def _failures(result: VariantResult) -> str:
-    rates = (f"{spoken(rate.outcome)} in {rate.count} of {rate.of}" for rate in result.rates)
-    return listed(rates) or "no failure"
+def _failures(results: Sequence[VariantResult]) -> str:
+    rates = grouped((rate for result in results for rate in result.rates), lambda r: r.outcome)
+    tried = sum(n for r in results for outcome, n in r.outcomes.items() if outcome in COUNTED)
+    counts = (
+        f"{spoken(own[0].outcome)} in {sum(r.count for r in own)} of {tried}" for own in rates
+    )
+    return listed(counts) or "no failure"
 
 
 def _changed_metrics(comparisons: list[Comparison]) -> Iterator[str]:

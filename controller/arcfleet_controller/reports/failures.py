@@ -1,6 +1,6 @@
 """What broke, what was mended and what never ran, in sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from arcfleet_controller.analysis.repairs import Repair, RepairState
 from arcfleet_controller.analysis.statistics.estimates import wilson
@@ -33,10 +33,11 @@ def _fix(say: Speaker, group: Sequence[Repair]) -> str:
     )
 
 
-def breaks(say: Speaker) -> Iterator[str]:
+def breaks(say: Speaker, told: Collection[tuple[str, str]]) -> Iterator[str]:
     """Variants that always fail in the same way on the same rigs share a sentence."""
     states = {(each.rig, each.variant): each.state for each in say.report.repairs}
-    cases = [(result, rate) for result in say.report.results for rate in result.rates]
+    untold = (result for result in say.report.results if (result.rig, result.variant) not in told)
+    cases = [(result, rate) for result in untold for rate in result.rates]
 
     def state(case: _Case) -> RepairState | None:
         return states.get((case[0].rig, case[0].variant))
@@ -71,9 +72,9 @@ def _break(say: Speaker, cases: Sequence[_Case], state: RepairState | None) -> s
 
 
 def _how_often(say: Speaker, cases: Sequence[_Case]) -> str:
-    if all(rate.count == rate.of for _, rate in cases):
-        total = sum(rate.of for _, rate in cases)
-        return f"{total} of {counted(total, 'trial')}"
+    count, total = sum(rate.count for _, rate in cases), sum(rate.of for _, rate in cases)
+    if count == total or any(say.kind_of(result.rig) != result.rig for result, _ in cases):
+        return f"{count} of {counted(total, 'trial')}"
     seen = listed(
         f"{rate.count} of {counted(rate.of, 'trial')}{say.on(result.rig, len(cases))}"
         for result, rate in cases
@@ -111,7 +112,7 @@ def _why(result: VariantResult) -> str:
 
 def never_failed(say: Speaker) -> Iterator[str]:
     """A job that times nothing is there to answer just this."""
-    sound = (r for r in say.report.results if Outcome.OK in r.outcomes and not r.rates)
+    sound = (r for r in say.by_kind.results if Outcome.OK in r.outcomes and not r.rates)
     soaked = (result for result in sound if result.timed and not (result.quality or result.ops))
     for group in grouped(soaked, lambda r: (r.rig, r.hardware, r.outcomes[Outcome.OK])):
         trials, who = group[0].outcomes[Outcome.OK], listed((r.variant for r in group), 8)

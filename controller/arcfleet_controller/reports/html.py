@@ -11,6 +11,7 @@ from markupsafe import Markup
 from arcfleet_controller.analysis.records import EndedTrial
 from arcfleet_controller.reports import advice, charts, sections, setup, tables
 from arcfleet_controller.reports.blocks import SIMULATED, Section
+from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_charts, length_section
 from arcfleet_controller.reports.ops import ops_section
 from arcfleet_controller.reports.report import Report
@@ -61,31 +62,33 @@ def section_html(title: str, section: Section, whole: bool) -> str:
 
 
 def report_html(report: Report, trials: Sequence[EndedTrial], margin: float, whole: bool) -> str:
+    kinds = by_kind(report)
     return _TEMPLATES.get_template("file.html" if whole else "report.html").render(
         report=report,
         policy=POLICY,
         extent=tables.extent(report),
         advice=advice.what_to_run(report),
-        results=tables.cross_rig(report),
+        results=tables.cross_rig(kinds),
+        rig_by_rig=tables.rig_by_rig(report, _MOST_TABLE_ROWS),
         ratios=charts.ratios(report, margin),
         margin=margin,
-        lengths=length_charts(report),
-        points=charts.points(report),
+        lengths=length_charts(kinds),
+        points=charts.points(kinds),
         timelines=charts.timelines(report, trials),
         explained=[
             sections.findings(report, quotes=2),
             sections.causes(report),
-            sections.expectations(report),
-            sections.tasks(report),
+            sections.expectations(kinds),
+            sections.tasks(kinds),
             ops_section(report),
             sections.notes(report),
         ],
-        closing=[setup.setup(report), sections.method(report), sections.caveats(report)],
+        closing=[setup.setup(kinds), sections.method(report), sections.caveats(report)],
         folded=[
-            tables.all_measurements(report),
-            length_section(report),
-            sections.agreement(report),
-            sections.bounds(report),
+            tables.all_measurements(kinds),
+            length_section(kinds),
+            sections.agreement(kinds),
+            sections.bounds(kinds),
         ],
         most_table_rows=_MOST_TABLE_ROWS,
         most_trial_rows=_MOST_TRIAL_ROWS,

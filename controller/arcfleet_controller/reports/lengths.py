@@ -9,6 +9,7 @@ from itertools import islice
 from arcfleet_controller.analysis.lengths import LengthSweep
 from arcfleet_controller.reports.blocks import Cell, Section, Table
 from arcfleet_controller.reports.charts import MOST_CHARTS, Axis, round_values
+from arcfleet_controller.reports.plain_words import shown
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.tables import metric_caption, value_text
 
@@ -69,7 +70,8 @@ def length_section(report: Report) -> Section:
 def _cell(result: VariantResult, name: str) -> Cell:
     if not (found := _speed(result, name)):
         return Cell("–")
-    return Cell(value_text(found[0], name), trouble="void" if found[1] else "", void=found[1])
+    text = shown(result.metrics.get(name) or result.voided[name])
+    return Cell(text, trouble="void" if found[1] else "", void=found[1])
 
 
 def _caption(report: Report, sweep: LengthSweep) -> str:

@@ -14,6 +14,7 @@ from arcfleet_controller.reports.blocks import (
     ShellLine,
     Table,
 )
+from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_section
 from arcfleet_controller.reports.ops import ops_section
 from arcfleet_controller.reports.report import Difference, Report
@@ -23,6 +24,7 @@ from arcfleet_proto.text import one_line
 # GitHub takes 65,536 characters in a comment; these shares of it add up to less.
 _ANSWER_ROOM, _RESULTS_ROOM, _SECTION_ROOM = 4_000, 12_000, 3_000
 _COLUMNS = 6
+_MOST_RIGS = 10
 _LONGEST_EXHIBIT = 300
 _LEFT_OUT = "*Cut short to fit a comment: the HTML and JSON reports have the rest.*"
 _STRESSED = ("better", "worse", "missed")
@@ -46,19 +48,21 @@ def escaped(text: str) -> str:
 
 
 def report_markdown(report: Report) -> str:
-    measurements = tables.all_measurements(report)
+    kinds = by_kind(report)
+    measurements = tables.all_measurements(kinds)
     parts = [
         *_section(advice.what_to_run(report)),
-        *_fitted(_blocks(tables.cross_rig(report).blocks), _RESULTS_ROOM),
+        *_fitted(_blocks(tables.cross_rig(kinds).blocks), _RESULTS_ROOM),
         *_section(sections.findings(report, quotes=1)),
         *_section(sections.causes(report)),
-        *_section(sections.expectations(report)),
-        *_section(sections.tasks(report)),
+        *_section(sections.expectations(kinds)),
+        *_section(sections.tasks(kinds)),
         *_section(ops_section(report)),
-        *_section(length_section(report)),
+        *_section(length_section(kinds)),
         *_section(measurements, folded=len(measurements.blocks) > 1, room=2 * _SECTION_ROOM),
-        *_section(sections.bounds(report), folded=True),
-        *_section(setup.setup(report)),
+        *_section(tables.rig_by_rig(report, _MOST_RIGS), folded=True),
+        *_section(sections.bounds(kinds), folded=True),
+        *_section(setup.setup(kinds)),
         *_section(sections.method(report)),
         *_section(sections.notes(report)),
         *_section(sections.caveats(report)),

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from arcfleet_controller.analysis.ops import FailingCase, OpsSummary, summarise_ops
 from arcfleet_controller.reports.blocks import Block, FindingBlock, Section, plain_table
-from arcfleet_controller.reports.report import Report
-from arcfleet_controller.reports.wording import counted, listed
+from arcfleet_controller.reports.plain_words import Speaker
+from arcfleet_controller.reports.report import Report, VariantResult
+from arcfleet_controller.reports.wording import counted, grouped, listed
 from arcfleet_proto.v1.trial_pb2 import OpTests
 
 _CASES_SHOWN = 5
@@ -29,18 +30,28 @@ def ops_evidence(tests: OpTests) -> str:
     return next((f"{fault.case}: {fault.error}" for fault in wrong_first), "")
 
 
-def ops_sentences(report: Report) -> Iterator[str]:
+def ops_sentences(say: Speaker) -> Iterator[str]:
     """Says what each variant changed, and then which passed everything."""
     clean: dict[str, list[str]] = defaultdict(list)
-    for result in report.results:
-        if not (ops := result.ops):
-            continue
+    for where, result, ops in _alike(say):
         if ops.baseline and (ops.failing or ops.mended):
-            yield f"Against {ops.baseline} on {result.rig}, {result.variant} {_changes(ops)}."
+            yield f"Against {ops.baseline} on {where}, {result.variant} {_changes(ops)}."
         if "ops_passed" in {name.rpartition(".")[2] for name in result.metrics} and not ops.failing:
-            clean[result.variant].append(f"{result.rig} ({ops.passed:,})")
+            clean[result.variant].append(f"{where} ({ops.passed:,})")
     for variant, rigs in clean.items():
         yield f"{variant} passed every kernel test that ran on {listed(rigs)}."
+
+
+def _alike(say: Speaker) -> Iterator[tuple[str, VariantResult, OpsSummary]]:
+    """Like rigs on which the same cases passed and failed are told once."""
+
+    def likeness(found: tuple[VariantResult, OpsSummary]) -> object:
+        result, ops = found
+        cases = tuple((each.case, each.new) for each in ops.failing), tuple(ops.mended)
+        return say.kind_of(result.rig), result.variant, ops.passed, cases
+
+    for same in grouped(((r, r.ops) for r in say.report.results if r.ops), likeness):
+        yield say.named(result.rig for result, _ in same), *same[0]
 
 
 def _changes(ops: OpsSummary) -> str:
@@ -51,23 +62,23 @@ def _changes(ops: OpsSummary) -> str:
 
 
 def ops_section(report: Report) -> Section:
-    found = [(result, result.ops) for result in report.results if result.ops]
+    found = list(_alike(Speaker(report)))
     rows = [
         (
-            result.rig,
+            where,
             result.variant,
             ops.device,
             *(f"{n:,}" for n in (ops.passed, ops.failed, ops.crashed, ops.unsupported)),
             str(sum(case.new is True for case in ops.failing)) if ops.baseline else "–",
             str(len(ops.mended)) if ops.baseline else "–",
         )
-        for result, ops in found
+        for where, result, ops in found
     ]
     header = ("rig", "variant", "device", "passed", "failed", "crashed", "unsupported")
     blocks: list[Block] = [plain_table((*header, "new", "mended"), rows, labels=2)] if rows else []
-    for result, ops in found:
+    for where, result, ops in found:
         if ops.failing or ops.mended:
-            blocks.append(_cases(f"{result.variant} on {result.rig}", ops))
+            blocks.append(_cases(f"{result.variant} on {where}", ops))
     return Section("Kernel tests", blocks)
 
 

@@ -1,18 +1,26 @@
 """Rigs, metrics and changes as a stranger would say them. Metric ids belong in tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.ranking import Work, work_of
 from arcfleet_controller.analysis.statistics.estimates import is_difference
+from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.report import Measured, Report, VariantResult
-from arcfleet_controller.reports.wording import grouped, listed, signed, spoken, times
+from arcfleet_controller.reports.wording import (
+    grouped,
+    listed,
+    ranged,
+    signed,
+    spoken,
+    times,
+    without_unit,
+)
 from arcfleet_proto.metrics import describe, name_parts
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import Verdict
-from arcfleet_proto.units import show
 
 DID: dict[str, str] = {
     Outcome.WRONG_OUTPUT: "gave wrong output",
@@ -64,22 +72,24 @@ def _setting(metric: str) -> str:
     return words + (f' in the "{probe}" test' if probe else "")
 
 
+def shown(measured: Measured) -> str:
+    return ranged(measured.ends, measured.unit)
+
+
 def against(ours: Measured, theirs: Measured) -> str:
-    """Gives two medians, with the unit once if it is the same."""
-    a, b = show(ours.median, ours.unit), show(theirs.median, theirs.unit)
-    number, _, unit = a.partition(" ")
-    return f"{number if b.endswith(f' {unit}') else a} against {b}"
+    return f"{without_unit(shown(ours), shown(theirs))} against {shown(theirs)}"
 
 
 class Speaker:
-    """It words the parts of one report."""
+    """It words the parts of one report. A kind's name is taken wherever a rig's is."""
 
     def __init__(self, report: Report) -> None:
-        self.report = report
+        self.report, self.by_kind = report, by_kind(report)
         self._rigs = {rig.name: rig for rig in report.rigs}
         self.results: dict[tuple[str, str], VariantResult] = {
-            (result.rig, result.variant): result for result in report.results
+            (r.rig, r.variant): r for r in (*report.results, *self.by_kind.results)
         }
+        self._pooled = {name: kind for kind in report.pooled for name in (kind.name, *kind.rigs)}
 
     @cached_property
     def _places(self) -> dict[str, str]:
@@ -92,25 +102,41 @@ class Speaker:
         }
 
     def where(self, rigs: Iterable[str]) -> str:
-        return listed(self._places.get(rig) or rig for rig in dict.fromkeys(rigs))
+        return listed(self._places.get(name) or name for name in self._gathered(rigs))
+
+    def named(self, rigs: Iterable[str], most: int = 4) -> str:
+        """It is like `where`, but a rig that is alone of its kind keeps its name."""
+        return listed(self._gathered(rigs), most)
+
+    def kind_of(self, rig: str) -> str:
+        return self._pooled[rig].name if rig in self._pooled else rig
+
+    def _gathered(self, rigs: Iterable[str]) -> Iterator[str]:
+        for names in grouped(dict.fromkeys(rigs), self.kind_of):
+            if not (kind := self._pooled.get(names[0])):
+                yield names[0]
+            elif kind.name in names or len(names) == len(kind.rigs):
+                yield f"{kind.name} ({len(kind.rigs):,} rigs)"
+            else:
+                yield f"{listed(names, 3)} ({kind.name}, {len(names):,} of {len(kind.rigs):,} rigs)"
 
     def ran_on(self, results: Iterable[VariantResult]) -> str:
         """A variant that left some of its rig's cards unused is not said to have run on them."""
         parts = []
         for same in grouped(results, self._own_hardware):
             rigs, own = [result.rig for result in same], self._own_hardware(same[0])
-            parts.append(f"{own} of {listed(dict.fromkeys(rigs))}" if own else self.where(rigs))
+            parts.append(f"{own} of {self.named(rigs)}" if own else self.where(rigs))
         return listed(parts)
 
     def _own_hardware(self, result: VariantResult) -> str:
-        rig = self._rigs[result.rig]
+        rig = self._rigs[result.of_each_rig[0].rig]
         if result.hardware in ("", rig.hardware):
             return ""
         return "the CPU" if rig.facts.get("cpu", "CPU") in result.hardware else result.hardware
 
     def on(self, rig: str, among: int) -> str:
         """Places a figure, if its sentence is about more than one rig."""
-        return f" on {self.where([rig])}" if among > 1 else ""
+        return f" on {rig if rig in self._pooled else self.where([rig])}" if among > 1 else ""
 
     def changes(self, comparisons: Sequence[Comparison], rigs: int) -> str:
         """Says what one variant does, in a sentence about this many rigs."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from arcfleet_controller.analysis.output_check.quality import WARNING_KLD, Quality
+from arcfleet_controller.reports.plain_words import Speaker
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.wording import listed, percent, times
 from arcfleet_proto.metrics import describe
@@ -21,9 +22,9 @@ def quality_warning(quality: Quality) -> str:
     return f"On the weights of {quality.control}, it {top_tokens(quality)}; {harmless}."
 
 
-def quality_sentences(report: Report) -> Iterator[str]:
+def quality_sentences(say: Speaker) -> Iterator[str]:
     """Gives speed, size and quality together, for each variant that differs from its control."""
-    results = {(result.rig, result.variant): result for result in report.results}
+    report = say.by_kind
     harmless: dict[tuple[str, str], list[str]] = {}
     for result in report.results:
         quality = result.quality
@@ -32,16 +33,16 @@ def quality_sentences(report: Report) -> Iterator[str]:
         if quality.same_weights and not quality.is_doubtful:
             harmless.setdefault((result.rig, quality.control), []).append(result.variant)
             continue
-        control = results[result.rig, quality.control]
+        control = say.results[result.rig, quality.control]
         speed, size = _speed(report, result, control.variant), _size(result, control)
         clauses = [f"is {listed(filter(None, [speed, size]))}"] if speed or size else []
         against = "" if speed else f"against {control.variant}, "
         said = ", and ".join([*clauses, top_tokens(quality)])
         doubt = ", which is more than a harmless setting does" if quality.is_doubtful else ""
-        yield f"On {result.rig}, {against}{result.variant} {said}{doubt}."
+        yield f"On {say.named([result.rig])}, {against}{result.variant} {said}{doubt}."
     for (rig, name), variants in harmless.items():
         close = f"within a KL divergence of {WARNING_KLD:g} of {name}"
-        yield f"On {rig}, {listed(variants)} stayed {close}."
+        yield f"On {say.named([rig])}, {listed(variants)} stayed {close}."
 
 
 def top_tokens(quality: Quality) -> str:

@@ -1,11 +1,14 @@
 """The one value behind every report format. Its field names are the keys of the JSON report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from arcfleet_controller.analysis.bound import Bound
 from arcfleet_controller.analysis.comparisons import Comparison, Disagreement
+from arcfleet_controller.analysis.kind_comparisons import KindComparison
 from arcfleet_controller.analysis.lengths import LengthSweep
 from arcfleet_controller.analysis.ops import OpsSummary
+from arcfleet_controller.analysis.outliers import Outlier
 from arcfleet_controller.analysis.output_check.coverage import Coverage
 from arcfleet_controller.analysis.output_check.output import Agreement, CheckState
 from arcfleet_controller.analysis.output_check.quality import Quality
@@ -15,6 +18,7 @@ from arcfleet_controller.analysis.repairs import Repair
 from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.change_point import Bisection
 from arcfleet_controller.analysis.tuning import TuningResult
+from arcfleet_proto.plain import INTERNAL
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,13 @@ class Measured:
     values: list[float]
     unit: str
     expected: Expected | None = None
+    # The values are the medians of a kind's rigs.
+    of_rigs: bool = field(default=False, metadata=INTERNAL)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """A reader is given the range of a kind's medians, and the median of one rig."""
+        return (min(self.values), max(self.values)) if self.of_rigs else (self.median, self.median)
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class TaskRow:
 
 @dataclass(frozen=True)
 class VariantResult:
-    """It sums up one variant on one rig."""
+    """It sums up one variant on one rig, or on the like rigs in `members`."""
 
     rig: str
     variant: str
@@ -114,6 +125,11 @@ class VariantResult:
     quality: Quality | None = None
     checked: Coverage | None = None
     ops: OpsSummary | None = None
+    members: Sequence["VariantResult"] = field(default=(), metadata=INTERNAL)
+
+    @property
+    def of_each_rig(self) -> Sequence["VariantResult"]:
+        return self.members or [self]
 
 
 @dataclass(frozen=True)
@@ -142,7 +158,7 @@ class TrialRow:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """It names the best sound variant of one rig."""
+    """It names the best sound variant of one rig, or of one kind."""
 
     rig: str
     variant: str
@@ -155,13 +171,51 @@ class Recommendation:
 
 
 @dataclass(frozen=True)
+class MedianRange:
+    """These are the medians of a kind's rigs. Those that stand out are not among them."""
+
+    lowest: float
+    highest: float
+    middle: float
+    unit: str
+
+
+@dataclass(frozen=True)
+class KindResult:
+    """It sums up one variant on a kind."""
+
+    variant: str
+    rigs: int
+    outcomes: dict[str, int]
+    check: CheckState
+    # For each finding, the rigs on which it came.
+    failing: dict[str, list[str]]
+    metrics: dict[str, MedianRange]
+
+
+@dataclass(frozen=True)
+class KindSummary:
+    """It holds the one answer of like rigs. In its parts, `rig` is its name."""
+
+    # Its hardware, or the rig's name if it has one rig.
+    name: str
+    hardware: str
+    rigs: list[str]
+    results: list[KindResult]
+    comparisons: list[KindComparison]
+    repairs: list[Repair]
+    recommendation: Recommendation | None = None
+    merged: Sequence[VariantResult] = field(default=(), metadata=INTERNAL)
+
+
+@dataclass(frozen=True)
 class Report:
     job: JobRecord
     description: str
     # The answer in at most five plain sentences, the most important first.
     answer: list[str]
-    # The words of --fail-on that apply: outcomes that are findings, "worse", "missed" and
-    # "unmeasured".
+    # The words of --fail-on that apply: outcomes that are findings, "worse", "missed",
+    # "unmeasured" and "outlier".
     findings: list[str]
     deciding: list[str]
     rigs: list[RigSummary]
@@ -181,11 +235,19 @@ class Report:
     recommendations: list[Recommendation] = field(default_factory=list)
     tunings: list[TuningResult] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
-    # Something is worse, newly broken or unmeasured.
+    # Something is worse, newly broken or unmeasured on some kind.
     regression: bool = False
     # The settings of each probe, by its name.
     probes: dict[str, str] = field(default_factory=dict)
     length_sweeps: list[LengthSweep] = field(default_factory=list)
+    # Every rig is in one. A bisection and a tuning have none, since each rig searches alone.
+    kinds: list[KindSummary] = field(default_factory=list)
+    kind_disagreements: list[Disagreement] = field(default_factory=list)
+    outliers: list[Outlier] = field(default_factory=list)
+
+    @property
+    def pooled(self) -> list[KindSummary]:
+        return [kind for kind in self.kinds if len(kind.rigs) > 1]
 
 
 @dataclass(frozen=True)
@@ -204,3 +266,5 @@ class Difference:
     paired: bool = False
     simulated: bool = False
     schema: int = 1
+    # The same for each kind of hardware, with the rig as the unit.
+    kinds: list[Comparison] = field(default_factory=list)

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.facts import short_hash
+from arcfleet_controller.reports.kinds import by_kind, failing_rigs
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.setup import probe_settings
 from arcfleet_controller.reports.wording import spoken
@@ -17,8 +19,30 @@ from arcfleet_proto.v1.trial_pb2 import Probe
 
 
 def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
+    """Gives each rig's rows, and then those of each kind that has several rigs."""
+    kinds = {rig: kind.name for kind in report.kinds for rig in kind.rigs}
+    pooled = by_kind(report)
+    pooled = replace(pooled, results=[result for result in pooled.results if result.members])
+    of_kinds = {(row.kind, row.variant, row.metric): row for row in _rows(pooled, plan)}
+    # A rig that stands out in how its trials end does so in every metric.
+    outliers = {(o.rig, o.variant, o.metric): o.summary for o in reversed(report.outliers)}
+    rows = []
+    for row in _rows(report, plan):
+        kind = kinds.get(row.rig, "")
+        above = of_kinds.get((kind, row.variant, row.metric))
+        # A rig with other weights than its kind belongs in another table, and stands alone there.
+        folded = above is not None and above.likeness == row.likeness
+        outlier = outliers.get((row.rig, row.variant, row.metric))
+        outlier = outlier or outliers.get((row.rig, row.variant, ""), "")
+        kind = kind if folded or kind == row.rig else ""
+        rows.append(replace(row, kind=kind, folded=folded, outlier=outlier))
+    return [*rows, *of_kinds.values()]
+
+
+def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
     """A main metric has a row even without a value, so that a failure stays visible."""
     rigs = {rig.name: rig for rig in report.rigs}
+    sizes = {kind.name: len(kind.rigs) for kind in report.pooled}
     # The first baseline of a variant is the one in its own cell.
     comparisons = {(c.rig, c.variant, c.metric): c for c in reversed(report.comparisons)}
     # A metric that no probe gives, such as a peak of memory, depends on them all.
@@ -53,12 +77,14 @@ def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                 digest = _likeness(control, weights_of(control), way)
                 settings += f"; against {control.model} on {control.engine} {control.args}"
             which = f"weights {short_hash(weights)}" if weights else f"only on {result.rig}"
+            measured = result.metrics.get(metric)
+            lowest, highest = measured.ends if measured and result.members else (None, None)
             rows.append(
                 ResultRow(
                     job_id=report.job.id,
                     job_name=report.job.name,
                     ended_at=report.job.ended_at or report.job.submitted_at,
-                    rig=result.rig,
+                    rig="" if result.members else result.rig,
                     hardware=result.hardware or rigs[result.rig].hardware,
                     variant=result.variant,
                     model=result.model,
@@ -66,7 +92,7 @@ def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                     args=result.args,
                     likeness=_likeness(result, weights, digest),
                     metric=metric,
-                    value=result.metrics[metric].median if metric in result.metrics else None,
+                    value=measured.median if measured else None,
                     baseline=comparison.baseline,
                     ratio=comparison.ratio,
                     low=comparison.low,
@@ -78,6 +104,10 @@ def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                     method=f"{settings}; {which}",
                     negligible=comparison.is_negligible,
                     main=metric in main,
+                    kind=result.rig,
+                    rigs=sizes.get(result.rig, 1),
+                    lowest=lowest,
+                    highest=highest,
                 )
             )
     return rows
@@ -95,6 +125,8 @@ def _failure(result: VariantResult) -> str:
         return ""
     first, total = result.failures[0], sum(result.outcomes.values())
     how = f"{spoken(first.outcome)} in {result.outcomes[first.outcome]} of {total}"
+    if rigs := result.members and failing_rigs(result).get(first.outcome):
+        how = f"{spoken(first.outcome)} on {len(rigs):,} of {len(result.members):,} rigs"
     return one_line(": ".join(filter(None, [how, first.cause])))
 
 

@@ -19,31 +19,35 @@ from arcfleet_controller.reports.blocks import (
 from arcfleet_controller.reports.comparisons import open_questions
 from arcfleet_controller.reports.diff import is_unchanged
 from arcfleet_controller.reports.failures import never_measured
-from arcfleet_controller.reports.plain_words import Speaker
+from arcfleet_controller.reports.kinds import by_kind
+from arcfleet_controller.reports.outliers import outlier_findings, wide_splits
+from arcfleet_controller.reports.plain_words import Speaker, shown
 from arcfleet_controller.reports.report import Difference, Failure, Quote, Report, VariantResult
 from arcfleet_controller.reports.tables import change_text, outcomes_text
-from arcfleet_controller.reports.wording import counted, percent, spoken
+from arcfleet_controller.reports.wording import counted, grouped, percent, spoken
 from arcfleet_proto import units
 from arcfleet_proto.outcomes import FINDINGS, Outcome
 
 _CAUSES_SHOWN = 3
+_MOST_NOTES = 10
 _Subject = TypeVar("_Subject")
 _Case = tuple[VariantResult, Failure]
 
 
 def findings(report: Report, quotes: int) -> Section:
     """Gives one entry for each way in which a variant failed, however many rigs saw it."""
-    blocks = []
+    say = Speaker(report)
+    blocks: list[Block] = []
     first_seen: dict[tuple[Exhibit, ...], str] = {}
     for (variant, outcome), cases in _cases(report).items():
-        finding = _finding(variant, outcome, cases, quotes)
+        finding = _finding(say, variant, outcome, cases, quotes)
         first = first_seen.setdefault(tuple(finding.exhibits), variant)
         if finding.exhibits and first != variant:
             finding = FindingBlock(
                 finding.title, [*finding.lines, f"The evidence is that of {first}."]
             )
         blocks.append(finding)
-    return Section("Findings", blocks)
+    return Section("Findings", [*blocks, *outlier_findings(report)])
 
 
 def _cases(report: Report) -> dict[tuple[str, str], list[_Case]]:
@@ -55,9 +59,14 @@ def _cases(report: Report) -> dict[tuple[str, str], list[_Case]]:
     return cases
 
 
-def _finding(variant: str, outcome: str, cases: Sequence[_Case], quotes: int) -> FindingBlock:
+def _finding(
+    say: Speaker, variant: str, outcome: str, cases: Sequence[_Case], quotes: int
+) -> FindingBlock:
     results = list({result.rig: result for result, _ in cases}.values())
-    places = some(f"{result.rig}{_rate(result, outcome)}" for result in results)
+    places = some(
+        say.named(result.rig for result in like) + _rate(say, like[0], outcome)
+        for like in grouped(results, lambda result: say.kind_of(result.rig))
+    )
     causes = list(dict.fromkeys(failure.cause for _, failure in cases if failure.cause))
     lines = causes[:_CAUSES_SHOWN]
     if len(causes) > _CAUSES_SHOWN:
@@ -76,8 +85,9 @@ def _finding(variant: str, outcome: str, cases: Sequence[_Case], quotes: int) ->
     return FindingBlock(f"{variant}: {spoken(outcome)} on {places}", lines, exhibits)
 
 
-def _rate(result: VariantResult, outcome: str) -> str:
-    for rate in result.rates:
+def _rate(say: Speaker, result: VariantResult, outcome: str) -> str:
+    """Like rigs are counted instead."""
+    for rate in result.rates if say.kind_of(result.rig) == result.rig else ():
         if rate.outcome == outcome:
             interval = f"; {percent(rate.low)}–{percent(rate.high)}" if rate.count < rate.of else ""
             return f" ({rate.count} of {rate.of}{interval})"
@@ -95,10 +105,10 @@ def _quoted(quote: Quote) -> Iterator[Exhibit]:
 def causes(report: Report) -> Section:
     """A summary that the answer already gives is not said again."""
     summaries = [found.summary for found in report.bisections]
-    summaries += [found.summary for found in report.disagreements]
+    summaries += [found.summary for found in by_kind(report).disagreements]
     summaries += [found.summary for found in report.references]
     blocks = bullets(text for text in summaries if text not in report.answer)
-    for split in report.splits:
+    for split in wide_splits(report):
         blocks += _split(split)
     return Section("Across rigs and settings", blocks)
 
@@ -123,19 +133,26 @@ def _split(split: Split) -> list[Block]:
 
 def notes(report: Report) -> Section:
     """What holds for several variants, or on several rigs, is said once."""
+    say = Speaker(report)
     rigs: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for note, subject, rig in _remarks(report):
+    for note, subject, rig in _remarks(say):
         rigs[note, subject].append(rig)
+    # Each of many like rigs may have a note of its own.
+    minor = [key for key, names in rigs.items() if all(say.kind_of(n) != n for n in names)]
+    for key in (left_out := minor[_MOST_NOTES:]):
+        del rigs[key]
     subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
     for (note, subject), names in rigs.items():
-        subjects[note, some(names)].append(subject)
+        subjects[note, say.named(names)].append(subject)
     lines = [f"{some(names, 8)} on {where}: {note}" for (note, where), names in subjects.items()]
+    if left_out:
+        lines.append(f"The JSON report has {counted(len(left_out), 'more note')} on like rigs.")
     return Section("Notes", bullets(lines))
 
 
-def _remarks(report: Report) -> Iterator[tuple[str, str, str]]:
+def _remarks(say: Speaker) -> Iterator[tuple[str, str, str]]:
     """Gives warnings, trials not counted and notes on verdicts, less what the answer has told."""
-    say = Speaker(report)
+    report = say.report
     missing = {(r.rig, r.variant) for r in _told(report, never_measured(say))}
     noted = {(c.rig, c.variant, c.metric) for c in _told(report, open_questions(say))}
     for result in report.results:
@@ -146,8 +163,8 @@ def _remarks(report: Report) -> Iterator[tuple[str, str, str]]:
                 why = ": ".join(filter(None, [spoken(failure.outcome), failure.cause]))
                 note = f"{counted(failure.count, 'trial')} not counted ({why})"
                 yield note, result.variant, result.rig
-    sound = {(r.rig, r.variant) for r in report.results if r.metrics and not r.voided}
-    for found in report.comparisons:
+    sound = {(r.rig, r.variant) for r in say.by_kind.results if r.metrics and not r.voided}
+    for found in say.by_kind.comparisons:
         is_new = found.note and (found.rig, found.variant, found.metric) not in noted
         if is_new and not found.is_negligible and (found.rig, found.variant) in sound:
             metric = f" ({found.metric})" if len(report.deciding) > 1 else ""
@@ -171,7 +188,7 @@ def expectations(report: Report) -> Section:
                     units.show(end, measured.unit) for end in (expected.low, expected.high)
                 )
                 verdict = "hit" if expected.hit else "missed"
-                median = Cell(units.show(measured.median, measured.unit), verdict=verdict)
+                median = Cell(shown(measured), verdict=verdict)
                 rows.append(
                     [*_header(result.rig, result.variant, name, f"{low} to {high}"), median]
                 )
@@ -191,7 +208,7 @@ def bounds(report: Report) -> Section:
 
 
 def tasks(report: Report) -> Section:
-    def shown(value: float | None, unit: str) -> str:
+    def figure(value: float | None, unit: str) -> str:
         return "–" if value is None else units.show(value, unit)
 
     rows = sorted(
@@ -201,9 +218,9 @@ def tasks(report: Report) -> Section:
                 task.name,
                 result.variant,
                 outcomes_text(task.statuses),
-                shown(task.agent_time, "s"),
-                shown(task.wall_time, "s"),
-                shown(task.output_tokens, ""),
+                figure(task.agent_time, "s"),
+                figure(task.wall_time, "s"),
+                figure(task.output_tokens, ""),
             )
             for result in report.results
             for task in result.tasks
@@ -246,12 +263,13 @@ def caveats(report: Report) -> Section:
 
 
 def side_by_side(difference: Difference) -> list[Section]:
+    compared = difference.kinds or difference.comparisons
     ratios = [
         [
             *_header(found.rig, found.variant, found.metric),
             Cell(change_text(found) or "–", verdict=found.verdict or ""),
         ]
-        for found in difference.comparisons
+        for found in compared
         if not is_unchanged(found)
     ]
     a, b = (
@@ -260,11 +278,11 @@ def side_by_side(difference: Difference) -> list[Section]:
     )
     header = _header("rig", "variant", "metric", f"{b} over {a}")
     measured: list[Block] = [Table(header, ratios, labels=3)] if ratios else []
-    if same_count := len(difference.comparisons) - len(ratios):
+    if same_count := len(compared) - len(ratios):
         measured.append(f"Left out: {counted(same_count, 'measurement')} that changed by under 2%.")
     measured += bullets(
         f"{found.variant} on {found.rig}, {found.metric}: {found.note}"
-        for found in difference.comparisons
+        for found in compared
         if found.deciding
         and found.low is None
         and not (found.difference and found.difference.low is not None)

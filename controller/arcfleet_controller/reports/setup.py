@@ -37,7 +37,8 @@ def _setting(name: str, value: object) -> str:
 
 def setup(report: Report) -> Section:
     """What all have in common is said once; tables hold only what differs."""
-    ran = [result for result in report.results if result.engine or result.model or result.args]
+    results = (each for result in report.results for each in result.of_each_rig)
+    ran = [result for result in results if result.engine or result.model or result.args]
     cards: dict[str, set[str]] = defaultdict(set)
     for result in report.results:
         cards[result.rig].update(result.cards)

@@ -1,4 +1,4 @@
-"""The tables of numbers: variants by rigs for what decides, and each rig's other measurements."""
+"""The tables of numbers: variants by kinds for what decides, and the other measurements."""
 
 import re
 from collections import defaultdict
@@ -13,9 +13,11 @@ from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.analysis.repairs import RepairState
 from arcfleet_controller.analysis.statistics.change_point import SearchState
-from arcfleet_controller.reports.blocks import Cell, Section, Table
-from arcfleet_controller.reports.report import Measured, Report, RigSummary, VariantResult
-from arcfleet_controller.reports.wording import counted, signed, spoken, times
+from arcfleet_controller.reports.blocks import Block, Cell, Section, Table
+from arcfleet_controller.reports.kinds import failing_rigs
+from arcfleet_controller.reports.plain_words import shown
+from arcfleet_controller.reports.report import Report, RigSummary, VariantResult
+from arcfleet_controller.reports.wording import counted, ranged, signed, spoken, times
 from arcfleet_proto import metrics, units
 from arcfleet_proto.outcomes import COUNTED, FINDINGS, Outcome
 from arcfleet_proto.probes import quality
@@ -26,6 +28,10 @@ _RIGS_SIDE_BY_SIDE = 4
 _PAIRING = (
     "Each figure is a median. Each ratio comes from trials paired round by round, so it can differ "
     "from the ratio of two medians."
+)
+_POOLING = (
+    "Like rigs share a column. It gives the range of their medians, less those of rigs that stand "
+    "out, and their pooled ratio."
 )
 _DOUBTS = {CheckState.CONTROL_SUSPECT: "control suspect", CheckState.UNCHECKED: "output unchecked"}
 _LEFT_TO_LONGER_FORMATS = re.compile(
@@ -53,6 +59,11 @@ def value_text(value: float, metric: str) -> str:
     return units.show(value, known.unit if known else "")
 
 
+def range_text(ends: tuple[float, float], metric: str) -> str:
+    known = metrics.describe(metric)
+    return ranged(ends, known.unit if known else "")
+
+
 def metric_caption(name: str) -> str:
     known = metrics.describe(name)
     if not known:
@@ -66,7 +77,39 @@ def cross_rig(report: Report) -> Section:
         return Section("Results", [])
     grids = [_grid(report, metric) for metric in report.deciding or [""]]
     pairing = [_PAIRING] if any(comparison.ratio for comparison in report.comparisons) else []
-    return Section("Results", [*grids, *pairing, *_trade_offs(report)])
+    pooling = [_POOLING] if report.pooled else []
+    return Section("Results", [*grids, *pairing, *pooling, *_trade_offs(report)])
+
+
+def rig_by_rig(report: Report, most: int) -> Section:
+    """Unfolds each kind, with the rigs that stand out first. Only the kind has a verdict."""
+    results = {(result.rig, result.variant): result for result in report.results}
+    ratios = {(c.rig, c.variant, c.metric): c for c in reversed(report.comparisons)}
+    marked = {(each.rig, each.variant, each.metric) for each in report.outliers if each.metric}
+    first = {each.rig for each in report.outliers} | {r.rig for r in report.results if r.rates}
+
+    def cell(rig: str, variant: str, metric: str) -> Cell:
+        own, c = _cell(results.get((rig, variant)), metric), ratios.get((rig, variant, metric))
+        if c and (c.ratio or c.difference):
+            change = signed(c.difference.value) if c.difference else ratio_text(c.ratio, None, None)
+            own = replace(own, detail=change)
+        if (rig, variant, metric) in marked:
+            return replace(own, trouble="stands out")
+        return own if rig in first else replace(own, trouble="")
+
+    blocks: list[Block] = []
+    for kind in report.pooled:
+        names = sorted(kind.rigs, key=lambda name: name not in first)
+        variants = [result.variant for result in kind.results]
+        for metric in report.deciding or [""]:
+            rows = [[Cell(rig), *(cell(rig, v, metric) for v in variants)] for rig in names[:most]]
+            caption = f"{kind.name}: {metric or 'outcomes'}"
+            blocks.append(Table(list(map(Cell, ["rig", *variants])), rows, caption))
+        if names[most:]:
+            blocks.append(
+                f"The JSON and CSV reports have {counted(len(names) - most, 'more rig')}."
+            )
+    return Section("Rig by rig", blocks)
 
 
 def _trade_offs(report: Report) -> list[Table]:
@@ -124,7 +167,8 @@ def _grid(report: Report, metric: str) -> Table:
                 row.append(cell)
             rows.append(row)
 
-    header = [Cell("variant"), *(Cell(rig.name, rig.hardware) for rig in report.rigs)]
+    sizes = {kind.name: f"{len(kind.rigs):,} rigs" for kind in report.pooled}
+    header = [Cell("variant"), *(Cell(r.name, sizes.get(r.name, r.hardware)) for r in report.rigs)]
     table = Table(header, rows, metric_caption(metric) if metric else "Outcomes")
     return (
         table.transposed("rig") if len(report.rigs) > max(_RIGS_SIDE_BY_SIDE, len(rows)) else table
@@ -161,9 +205,9 @@ def _cell(result: VariantResult | None, metric: str) -> Cell:
         return Cell("–")
     if metric in result.metrics:
         trouble = _trouble(result) or _DOUBTS.get(result.check, "")
-        return Cell(_median(result.metrics[metric]), trouble=trouble)
+        return Cell(shown(result.metrics[metric]), trouble=trouble)
     if metric in result.voided:
-        return Cell(_median(result.voided[metric]), trouble=f"void: {_trouble(result)}", void=True)
+        return Cell(shown(result.voided[metric]), trouble=f"void: {_trouble(result)}", void=True)
     if sound := result.outcomes.get(Outcome.OK):
         text = "untimed" if metric and not result.timed else f"{sound} ok"
         check = _DOUBTS.get(result.check, f"output {result.check}")
@@ -184,16 +228,17 @@ def _with_comparison(cell: Cell, comparison: Comparison) -> Cell:
 
 
 def _trouble(result: VariantResult) -> str:
+    if result.members:
+        return ", ".join(
+            f"{spoken(outcome)} on {len(rigs):,} of {len(result.members):,} rigs"
+            for outcome, rigs in failing_rigs(result).items()
+        )
     total = sum(count for outcome, count in result.outcomes.items() if outcome in COUNTED)
     return ", ".join(
         spoken(outcome) if count == total else f"{spoken(outcome)} {count} of {total}"
         for outcome, count in result.outcomes.items()
         if outcome in FINDINGS
     )
-
-
-def _median(measured: Measured) -> str:
-    return units.show(measured.median, measured.unit)
 
 
 def _metric_names(results: Iterable[VariantResult]) -> list[str]:
@@ -220,7 +265,7 @@ def other_measurements(report: Report) -> Section:
     if len({r.metrics["model_size"].median for r in results if "model_size" in r.metrics}) == 1:
         names = [name for name in names if name != "model_size"]
     medians = [
-        [Cell(_median(result.metrics[name]) if name in result.metrics else "–") for name in names]
+        [Cell(shown(result.metrics[name]) if name in result.metrics else "–") for name in names]
         for result in results
     ]
     labels = [_label(name, names, report) for name in names]
@@ -235,9 +280,9 @@ def other_measurements(report: Report) -> Section:
     return Section("Other measurements", [table] if names else [])
 
 
-def _label(metric: str, shown: Sequence[str], report: Report) -> Cell:
+def _label(metric: str, listed: Sequence[str], report: Report) -> Cell:
     """Says what a figure covers, where a reader would think that it covers more."""
-    if metrics.TOTALS.get(metric) in shown:
+    if metrics.TOTALS.get(metric) in listed:
         return Cell(f"{metric} (fullest card)")
     if metric in metrics.TOTALS.values():
         return Cell(f"{metric} (all cards)")
@@ -276,10 +321,10 @@ def _rig_table(
     def cell(result: VariantResult, metric: str) -> Cell:
         if metric not in result.metrics:
             voided = result.voided.get(metric)
-            return Cell(_median(voided), trouble="void", void=True) if voided else Cell("–")
+            return Cell(shown(voided), trouble="void", void=True) if voided else Cell("–")
         found = ratios.get((result.rig, result.variant, metric))
         ratio = change_text(found) if found and _is_change(found) else ""
-        return Cell(_median(result.metrics[metric]), ratio)
+        return Cell(shown(result.metrics[metric]), ratio)
 
     names = _metric_names(results)
     if len({name.partition("@")[2] for name in names if _of_one_card(name)}) < 2:
@@ -290,7 +335,9 @@ def _rig_table(
     rows.append([Cell("trials"), *(Cell(outcomes_text(result.outcomes)) for result in results)])
     rows.append([Cell("output check"), *(Cell(spoken(result.check)) for result in results)])
     header = [Cell(result.variant, _other_hardware(result, rig)) for result in results]
-    table = Table([Cell("median"), *header], rows, f"{rig.name} ({rig.hardware})")
+    size = max(len(result.members) for result in results)
+    caption = f"{rig.name} ({f'{size:,} rigs' if size else rig.hardware})"
+    table = Table([Cell("median"), *header], rows, caption)
     return table.transposed("variant") if len(results) > len(rows) else table
 
 

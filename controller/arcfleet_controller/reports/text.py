@@ -19,12 +19,14 @@ from arcfleet_controller.reports.blocks import (
     ShellLine,
     Table,
 )
+from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_section
 from arcfleet_controller.reports.ops import ops_section
 from arcfleet_controller.reports.report import Difference, Report
 from arcfleet_proto.text import one_line
 
 _WIDTH = 100
+_MOST_RIGS = 10
 _GAP = "   "
 _CONSOLE = Console()
 # A flag stays on one line with its value.
@@ -40,18 +42,20 @@ _Column = list[list[str]]  # the lines of each cell, the header first
 
 def report_text(report: Report) -> str:
     report = tuning.abridged(report)
+    kinds = by_kind(report)
     parts = [
         advice.what_to_run(report),
-        Section("", tables.cross_rig(report).blocks),
+        Section("", tables.cross_rig(kinds).blocks),
         sections.findings(report, quotes=1),
         sections.causes(report),
-        sections.expectations(report),
-        sections.tasks(report),
+        sections.expectations(kinds),
+        sections.tasks(kinds),
         ops_section(report),
-        length_section(report),
-        tables.other_measurements(report),
-        sections.bounds(report),
-        setup.setup(report),
+        length_section(kinds),
+        tables.other_measurements(kinds),
+        tables.rig_by_rig(report, _MOST_RIGS),
+        sections.bounds(kinds),
+        setup.setup(kinds),
         sections.notes(report),
         sections.caveats(report),
     ]

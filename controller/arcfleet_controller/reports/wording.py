@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from arcfleet_proto.units import figures
+from arcfleet_proto.units import figures, show
 
 _Item = TypeVar("_Item")
 
@@ -37,6 +37,18 @@ def times(ratio: float) -> str:
     if abs(ratio - 1) < 0.01:
         return f"{ratio:.3f}"
     return f"{ratio:.2f}" if 0.1 <= ratio < 10 else figures(ratio)
+
+
+def ranged(ends: tuple[float, float], unit: str) -> str:
+    """Gives the unit once if it is the same, and one figure if both ends read alike."""
+    low, high = (show(end, unit) for end in ends)
+    return high if low == high else f"{without_unit(low, high)}–{high}"
+
+
+def without_unit(first: str, second: str) -> str:
+    """Drops the first figure's unit, if the second has the same."""
+    number, _, unit = first.rpartition(" ")
+    return number if number and "–" not in unit and second.endswith(f" {unit}") else first
 
 
 def signed(difference: float) -> str:

@@ -138,7 +138,10 @@ results = Table(
     *(Column(name, Text, nullable=False) for name in ("verdict", "check")),
     # These are null in a row of an earlier version, until its job is summarised again.
     *(Column(name, Text) for name in ("failure", "method")),
-    *(Column(name, Boolean) for name in ("negligible", "main")),
+    *(Column(name, Boolean) for name in ("negligible", "main", "folded")),
+    *(Column(name, Text) for name in ("kind", "outlier")),
+    *(Column(name, Double) for name in ("lowest", "highest")),
+    Column("rigs", Integer),
 )
 tracks = Table(
     "tracks",

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from arcfleet_controller.view import FleetView, Health, LatestResults
-from arcfleet_controller.web.gauges import Gauges, RigGauges, labels, marked
+from arcfleet_controller.view import FleetView, Health, LatestResults, ResultRow
+from arcfleet_controller.web.gauges import Gauges, Labels, RigGauges, labels, marked
 from arcfleet_controller.web.shared_work import SharedWork
 from arcfleet_proto import metrics
 from arcfleet_proto.outcomes import Outcome
@@ -98,18 +98,41 @@ def _results(latest: LatestResults) -> bytes:
     gauges.set("results_dropped", "Latest results left out to bound the series.", latest.dropped)
     for row in latest.rows:
         job = labels(job_name=row.job_name) + marked(row.simulated)
-        place = job + labels(variant=row.variant, rig=row.rig, hardware=row.hardware)
         gauges.set("result_timestamp_seconds", "When the job last ended.", row.ended_at, job)
-        gauges.set("result_check", "1, with the output check.", 1, place + labels(check=row.check))
-        measured = place + labels(metric=row.metric)
-        if known := metrics.describe(row.metric):
-            name = f"result_value_{_UNIT_NAMES[known.unit]}"
-            gauges.set(name, "The median of the sound trials.", row.value, measured)
-        compared = measured + labels(baseline=row.baseline)
-        gauges.set("result_ratio", "The variant over its baseline.", row.ratio, compared)
-        gauges.set("result_low_ratio", "The low end of the ratio's interval.", row.low, compared)
-        gauges.set("result_high_ratio", "The high end of the ratio's interval.", row.high, compared)
-        if row.verdict:
-            judged = compared + labels(verdict=row.verdict)
-            gauges.set("result_verdict", "1, with the verdict.", 1, judged)
+        what = job + labels(variant=row.variant, hardware=row.hardware)
+        if row.kind and not row.folded:
+            _of_a_kind(gauges, row, what + labels(kind=row.kind))
+        if row.rigs == 1:
+            _of_a_rig(gauges, row, what + labels(rig=row.rig))
     return gauges.text().encode()
+
+
+def _of_a_kind(gauges: Gauges, row: ResultRow, place: Labels) -> None:
+    gauges.set("kind_rigs", "The rigs of the kind that ran the variant.", row.rigs, place)
+    _compared(gauges, "kind", row, place)
+    lowest, highest = row.ends or (None, None)
+    if known := metrics.describe(row.metric):
+        for rank, value in ("lowest", lowest), ("middle", row.value), ("highest", highest):
+            name, own = _UNIT_NAMES[known.unit], place + labels(metric=row.metric, rank=rank)
+            gauges.set(f"kind_value_{name}", "The range of the rigs' medians.", value, own)
+
+
+def _of_a_rig(gauges: Gauges, row: ResultRow, place: Labels) -> None:
+    _compared(gauges, "result", row, place)
+    measured = place + labels(metric=row.metric)
+    if known := metrics.describe(row.metric):
+        name = f"result_value_{_UNIT_NAMES[known.unit]}"
+        gauges.set(name, "The median of the sound trials.", row.value, measured)
+    if row.outlier:
+        gauges.set("result_outlier", "1 if the rig disagrees with its kind.", 1, measured)
+
+
+def _compared(gauges: Gauges, prefix: str, row: ResultRow, place: Labels) -> None:
+    gauges.set(f"{prefix}_check", "1, with the output check.", 1, place + labels(check=row.check))
+    compared = place + labels(metric=row.metric, baseline=row.baseline)
+    gauges.set(f"{prefix}_ratio", "The variant over its baseline.", row.ratio, compared)
+    gauges.set(f"{prefix}_low_ratio", "The low end of the ratio's interval.", row.low, compared)
+    gauges.set(f"{prefix}_high_ratio", "The high end of the ratio's interval.", row.high, compared)
+    if row.verdict:
+        judged = compared + labels(verdict=row.verdict)
+        gauges.set(f"{prefix}_verdict", "1, with the verdict.", 1, judged)

@@ -8,6 +8,8 @@ from importlib.resources import files
 from markupsafe import Markup
 
 from arcfleet_controller.reports import html, standing, tables
+from arcfleet_controller.reports.wording import listed
+from arcfleet_controller.view import ResultRow
 from arcfleet_proto.states import RigState
 from arcfleet_proto.v1.control_pb2 import RigStatus
 
@@ -36,6 +38,10 @@ def _matching(rigs: Sequence[RigStatus], text: str) -> list[RigStatus]:
     return sorted(found, key=lambda rig: (rig.state == RigState.OFFLINE, rig.name))
 
 
+def _speed(row: ResultRow) -> str:
+    return tables.range_text(row.ends, row.metric) if row.ends else "–"
+
+
 def _span(seconds: float) -> str:
     for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= 2 * size:
@@ -55,6 +61,8 @@ _TEMPLATES.filters.update(
     matching=_matching,
     metric_caption=tables.metric_caption,
     span=_span,
+    listed=listed,
+    speed=_speed,
     ago=lambda moment: f"{_span(time.time() - moment)} ago",
     utc=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment)),
 )
