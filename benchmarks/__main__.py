@@ -7,7 +7,10 @@ from benchmarks.rows import print_rows
 
 ALL = ("overhead", "probe_accuracy", "sampling", "large_fleet", "responsiveness")
 ALL += ("statistics_simulation", "check_cost", "one_machine", "tuning")
-ALL += ("scheduler_cost",)
+ALL += (
+    "judging",
+    "scheduler_cost",
+)
 
 print("| What | Target | Measured | |\n|---|---|---|---|")
 for name in sys.argv[1:] or ALL:

@@ -5,6 +5,7 @@ A full name is `[PROBE.]BASE[@QUALIFIER]`, as in `long.prefill_tps@1`, `pp512@d4
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from arcfleet_proto.probes import PROBES, kind_of
@@ -47,6 +48,7 @@ class NameParts(NamedTuple):
     qualifier: str = ""
 
 
+@lru_cache(maxsize=4096)
 def name_parts(name: str) -> NameParts:
     """Every part is empty if the name has another form."""
     match = _NAME.fullmatch(name)
@@ -56,9 +58,10 @@ def name_parts(name: str) -> NameParts:
 
 def describe(name: str) -> Metric | None:
     """The table's row for a full metric name; None for a name that this version does not know."""
-    if _BOTH_TESTS.fullmatch(name):
+    base = name_parts(name).base
+    if not base and _BOTH_TESTS.fullmatch(name):
         return Metric("tok/s", True, "prompt and generation together", is_speed=True)
-    return METRICS.get(name_parts(name).base)
+    return METRICS.get(base)
 
 
 def prefixed(probe: Probe, name: str) -> str:

@@ -8,12 +8,12 @@ from tests.support.made_up import rig_info
 
 
 class Wire:
-    def __init__(self, credentials, greet=True, machine=None):
+    def __init__(self, credentials, greet=True, machine=None, timeout=120):
         self.name = credentials.name
         self._outgoing = queue.Queue()
         self._channel = credentials.channel()
         self._incoming = FleetStub(self._channel).Connect(
-            iter(self._outgoing.get, None), metadata=credentials.metadata, timeout=120
+            iter(self._outgoing.get, None), metadata=credentials.metadata, timeout=timeout
         )
         if greet:
             self.greet(machine)

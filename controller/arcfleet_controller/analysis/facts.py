@@ -80,7 +80,7 @@ def with_prefix(facts: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 def facts_measured_once(plan: JobPlan, series: Series) -> dict[str, str]:
     """Gives what the probes that run once recorded, which the latest trial does not hold."""
-    results = [judged.trial.result for judged in series.trials]
+    results = [judged.trial.result for judged in series.distinct]
     names = [METHOD]
     for probe in plan.probes:
         measured = any(name in r.metrics for r in results for name in probe_metrics(probe))
@@ -134,7 +134,7 @@ def hardware_of(variants: Iterable[Series]) -> str:
     failed: list[tuple[TrialResult, bool]] = []
     for series in variants:
         asks_for_cpu = flags.asks_for_cpu(series.config())
-        for result in (judged.trial.result for judged in series.trials):
+        for result in (judged.trial.result for judged in series.distinct):
             if not result.HasField("rig"):
                 continue
             if result.outcome == Outcome.OK:

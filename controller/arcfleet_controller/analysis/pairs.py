@@ -23,11 +23,12 @@ class Pairing:
 
 
 def pair_up(variant: Series, baseline: Series | None) -> Pairing:
+    ok = Outcome.OK.value
     partners = {judged.trial.round: judged for judged in baseline.counted} if baseline else {}
     pairing = Pairing()
     for ours in variant.counted:
         theirs = partners.pop(ours.trial.round, None)
-        if ours.outcome != Outcome.OK or (theirs and theirs.outcome != Outcome.OK):
+        if ours.outcome != ok or (theirs and theirs.outcome != ok):
             pairing.spoiled += 1
         elif theirs and theirs.trial.result.continuity == ours.trial.result.continuity:
             pairing.pairs.append((ours, theirs))
@@ -39,19 +40,29 @@ def pair_up(variant: Series, baseline: Series | None) -> Pairing:
 def steps(pairs: list[Pair], metric: str) -> list[float]:
     """Gives the variant's level less the baseline's, for each pair in which both have one."""
     base = metric.rpartition(".")[2]
-    found = []
-    for ours, theirs in pairs:
-        a, b = ours.trial.result, theirs.trial.result
-        if base in _TASK_METRICS and a.tasks and b.tasks:
-            step = _by_task(ours, theirs, base)
-        elif metric == "start_time" and a.facts.get("start") != b.facts.get("start"):
-            step = None  # a cold start against a warm one
-        else:
-            top, bottom = ours.level(metric), theirs.level(metric)
-            step = None if top is None or bottom is None else top - bottom
-        if step is not None:
-            found.append(step)
-    return found
+    if metric == "start_time":
+        # A cold start is not held against a warm one.
+        pairs = [(ours, theirs) for ours, theirs in pairs if _start(ours) == _start(theirs)]
+    if base in _TASK_METRICS:
+        found = (_task_step(ours, theirs, metric, base) for ours, theirs in pairs)
+        return [step for step in found if step is not None]
+    return [
+        top - bottom
+        for ours, theirs in pairs
+        if (top := ours.levels.get(metric)) is not None
+        and (bottom := theirs.levels.get(metric)) is not None
+    ]
+
+
+def _start(judged: JudgedTrial) -> str | None:
+    return judged.trial.result.facts.get("start")
+
+
+def _task_step(ours: JudgedTrial, theirs: JudgedTrial, metric: str, base: str) -> float | None:
+    if ours.trial.result.tasks and theirs.trial.result.tasks:
+        return _by_task(ours, theirs, base)
+    top, bottom = ours.level(metric), theirs.level(metric)
+    return None if top is None or bottom is None else top - bottom
 
 
 def task_time(task: TaskResult, name: str) -> float | None:

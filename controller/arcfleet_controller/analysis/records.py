@@ -29,5 +29,5 @@ class EndedTrial:
     # Rises on each rig within a job, perhaps with gaps.
     round: int
     result: TrialResult
-    # The id of a trial of the same rig and variant that gave the same replies, if one is known.
+    # The id of a later trial of the rig and variant that differs only in what it measured.
     like: str = ""

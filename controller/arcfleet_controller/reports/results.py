@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
@@ -69,12 +69,12 @@ def result_of(
     plan: JobPlan, rig_name: str, by_variant: SeriesByVariant, series: Series
 ) -> VariantResult:
     variant, config = series.variant, series.config()
-    metrics = _measured(_with_totals(_with_agreement(judged, series)) for judged in series.ok)
+    metrics = _measured(_with_totals(_with_agreement(series)))
     for name in variant.expect.keys() & metrics.keys():
         low, high = variant.expect[name].low, variant.expect[name].high
         hit = low <= metrics[name].median <= high
         metrics[name] = replace(metrics[name], expected=Expected(low, high, hit))
-    voided = _measured(judged.metrics for judged in series.trials if judged.outcome in VOID)
+    voided = _measured([judged.metrics for judged in series.trials if judged.outcome in VOID])
     latest = (series.ok or series.counted or series.trials)[-1].trial.result
     bound = bound_of(plan, series, {name: value.median for name, value in metrics.items()})
     return VariantResult(
@@ -139,31 +139,32 @@ def low_acceptance(plan: JobPlan, metrics: Mapping[str, Measured]) -> float | No
     return min(shares) if shares and min(shares) < plan.min_draft_acceptance else None
 
 
-def _with_agreement(judged: JudgedTrial, series: Series) -> Mapping[str, float]:
-    same, of = agreeing(judged, series.reference) if series.reference else (0, 0)
-    return judged.metrics | {"agreement": same / of} if of else judged.metrics
+def _with_agreement(series: Series) -> list[Mapping[str, float]]:
+    reference = series.reference
+    alike = {judged.inspection: judged for judged in series.ok if reference}
+    counts = {each: agreeing(judged, reference) for each, judged in alike.items() if reference}
+    shares = {each: {"agreement": same / of} for each, (same, of) in counts.items() if of}
+    return [judged.metrics | shares.get(judged.inspection, {}) for judged in series.ok]
 
 
-def _with_totals(metrics: Mapping[str, float]) -> Mapping[str, float]:
-    totals = {}
+def _with_totals(trials: list[Mapping[str, float]]) -> list[Mapping[str, float]]:
+    names = sorted(set[str]().union(*trials))
     for peak, total in TOTALS.items():
-        cards = [value for name, value in metrics.items() if name.startswith(f"{peak}@")]
-        if len(cards) > 1:
-            totals[total] = sum(cards)
-    return {**metrics, **totals}
+        of_cards = [name for name in names if name.startswith(f"{peak}@")]
+        for at, metrics in enumerate(trials if len(of_cards) > 1 else ()):
+            if len(peaks := [metrics[name] for name in of_cards if name in metrics]) > 1:
+                trials[at] = {**metrics, total: sum(peaks)}
+    return trials
 
 
-def _measured(trials: Iterable[Mapping[str, float]]) -> dict[str, Measured]:
-    values = defaultdict(list)
-    for metrics in trials:
-        for name, value in metrics.items():
-            values[name].append(value)
-    return {
-        name: Measured(
-            median(values[name]), values[name], row.unit if (row := describe(name)) else ""
+def _measured(trials: Sequence[Mapping[str, float]]) -> dict[str, Measured]:
+    measured = {}
+    for name in sorted(set[str]().union(*trials)):
+        values = [metrics[name] for metrics in trials if name in metrics]
+        measured[name] = Measured(
+            median(values), values, row.unit if (row := describe(name)) else ""
         )
-        for name in sorted(values)
-    }
+    return measured
 
 
 def _failures(series: Series) -> list[Failure]:
@@ -261,9 +262,10 @@ def _warnings(plan: JobPlan, series: Series, metrics: Mapping[str, Measured]) ->
             f"Only {percent(acceptance)} of drafted tokens were accepted, under the "
             f"{percent(plan.min_draft_acceptance)} asked for, though the text is sound."
         )
+    distinct = [judged for judged in series.distinct if judged.outcome == Outcome.OK]
     odd = [
         f
-        for j in series.ok
+        for j in distinct
         if j.inspection
         for f in j.inspection.flaws
         if f.fault.kind != FaultKind.LATE_LOOP
@@ -273,7 +275,7 @@ def _warnings(plan: JobPlan, series: Series, metrics: Mapping[str, Measured]) ->
             f"Replies to {counted(len({flaw.reply.prompt for flaw in odd}), 'prompt')} look faulty "
             f"({reason_of(odd[0].fault)}), which was not enough to fail a trial."
         )
-    if uncalled := {r.prompt for j in series.ok for r in failed_calls(j.trial.result.replies)}:
+    if uncalled := {r.prompt for j in distinct for r in failed_calls(j.trial.result.replies)}:
         warnings.append(
             f"Replies to {counted(len(uncalled), 'prompt')} should call a tool and do not parse as "
             "a call. That fails a trial only where a control does better."
@@ -291,7 +293,7 @@ def _warnings(plan: JobPlan, series: Series, metrics: Mapping[str, Measured]) ->
     if series.ok and (missing := sorted(series.variant.expect.keys() - metrics.keys())):
         warnings.append(f"Expected but not measured: {listed(missing)}.")
     for part in ("engine", "model", "draft_model"):
-        if len({judged.trial.result.hashes.get(part) for judged in series.ok} - {None, ""}) > 1:
+        if len({judged.trial.result.hashes.get(part) for judged in distinct} - {None, ""}) > 1:
             warnings.append(f"The files of its {spoken(part)} changed between trials.")
     return warnings
 

@@ -49,7 +49,7 @@ def timed_loads(plan: JobPlan) -> list[CheckLoad]:
 
 def coverage(loads: list[CheckLoad], series: Series) -> Coverage | None:
     """`loads` are the plan's. There is no coverage where no trial gave text."""
-    inspections = [judged.inspection for judged in series.trials if judged.inspection]
+    inspections = [judged.inspection for judged in series.distinct if judged.inspection]
     if not inspections:
         return None
     asked = [reply for each in inspections for reply in each.under_load]

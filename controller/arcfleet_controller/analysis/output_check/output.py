@@ -3,12 +3,11 @@
 A rule that tells trials apart in a new way must also be known to `sample.py`.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 
 from arcfleet_controller.analysis.ops import ops_outcome, worst_tests
 from arcfleet_controller.analysis.output_check.quality import Quality, quality_of
@@ -20,7 +19,7 @@ from arcfleet_controller.analysis.output_check.replies import (
     failing_flaws,
 )
 from arcfleet_controller.analysis.records import EndedTrial
-from arcfleet_controller.analysis.statistics.estimates import ALPHA, fisher, to_level
+from arcfleet_controller.analysis.statistics.estimates import ALPHA, fisher, leveller
 from arcfleet_proto import flags
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
@@ -46,10 +45,13 @@ class CheckState(StrEnum):
     CONTROL_SUSPECT = "control_suspect"
 
 
-@dataclass
+@dataclass(slots=True)
 class JudgedTrial:
     trial: EndedTrial
     outcome: str
+    # Less the values that no measurement can have, and the same as levels.
+    metrics: dict[str, float]
+    levels: dict[str, float]
     # None where the trial gave no replies to judge.
     inspection: Inspection | None = None
     flaws: list[Flaw] = field(default_factory=list)
@@ -64,15 +66,8 @@ class JudgedTrial:
     # The places in `Series.held_against` at which it failed, each with whether it did under load.
     failed_checks: tuple[tuple[int, bool], ...] = ()
 
-    @cached_property
-    def metrics(self) -> dict[str, float]:
-        """Leaves out the values that no measurement can have."""
-        values = self.trial.result.metrics
-        return {name: value for name in values if 0 <= (value := values[name]) < _LARGEST}
-
     def level(self, metric: str) -> float | None:
-        value = self.trial.result.metrics.get(metric, math.nan)
-        return to_level(value, metric) if 0 <= value < _LARGEST else None
+        return self.levels.get(metric)
 
 
 @dataclass
@@ -99,6 +94,12 @@ class Series:
     @cached_property
     def ok(self) -> list[JudgedTrial]:
         return [trial for trial in self.trials if trial.outcome == Outcome.OK]
+
+    @cached_property
+    def distinct(self) -> list[JudgedTrial]:
+        """Of trials that differ only in what they measured, it gives the first and the last."""
+        firsts = {judged.trial.like: judged.trial.id for judged in reversed(self.trials)}
+        return [j for j in self.trials if not j.trial.like or firsts[j.trial.like] == j.trial.id]
 
     @property
     def sound(self) -> list[JudgedTrial]:
@@ -135,8 +136,11 @@ def judge(
     answers = {answer.prompt: answer.accepted for answer in plan.answers if answer.accepted}
     grouped: dict[str, list[JudgedTrial]] = defaultdict(list)
     inspections: dict[str, Inspection] = {}
+    level_of = cache(leveller)
     for trial in sorted(trials, key=lambda trial: trial.round):
-        judged = JudgedTrial(trial, trial.result.outcome)
+        metrics = {name: x for name, x in trial.result.metrics.items() if 0 <= x < _LARGEST}
+        levels = {n: level for n, x in metrics.items() if (level := level_of(n)(x)) is not None}
+        judged = JudgedTrial(trial, trial.result.outcome, metrics, levels)
         if judged.outcome == Outcome.OK and trial.result.replies:
             like = trial.like or trial.id
             inspection = inspections.get(like) or Inspection(trial.result, answers)
@@ -214,7 +218,7 @@ def _check(series: Series, control: Series | None) -> None:
 def _check_quality(plan: JobPlan, series: Series, control: Series) -> None:
     """Quality is measured once, so all the variant's trials stand or fall with it."""
     results = [j.trial.result for j in series.trials if j.trial.result.outcome == Outcome.OK]
-    theirs = {judged.trial.result.hashes.get("model") for judged in control.trials}
+    theirs = {judged.trial.result.hashes.get("model") for judged in control.distinct}
     same = all(result.hashes.get("model") in theirs for result in results)
     # An engine may quantise the same file as it loads it.
     same = same and len({flags.value(s.config(), "quantization") for s in (series, control)}) == 1
@@ -229,7 +233,7 @@ def _check_quality(plan: JobPlan, series: Series, control: Series) -> None:
 
 def _check_ops(series: Series) -> None:
     """A wrong kernel voids the variant's other trials too, if they did not test the kernels."""
-    series.ops = worst_tests(judged.trial.result for judged in series.trials)
+    series.ops = worst_tests(judged.trial.result for judged in series.distinct)
     if not series.ops:
         return
     is_wrong = ops_outcome(series.ops) == Outcome.WRONG_OUTPUT
@@ -271,7 +275,7 @@ def _same_weights(series: Series, control: Series, reference: JudgedTrial) -> bo
     if _steering(ours) != _steering(theirs):
         return False
     hashes = {
-        judged.trial.result.hashes.get("model") for judged in series.trials if judged.inspection
+        judged.trial.result.hashes.get("model") for judged in series.distinct if judged.inspection
     }
     their_hash = reference.trial.result.hashes.get("model")
     if their_hash and None not in hashes:

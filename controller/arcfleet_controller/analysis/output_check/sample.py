@@ -29,6 +29,8 @@ class Sample:
 
     def holds_for(self, by_variant: SeriesByVariant) -> bool:
         """`by_variant` is the check of the sample's trials and of all later rounds."""
+        if not self.last_round:
+            return True
         trials = (judged for series in by_variant.values() for judged in series.trials)
         types = {j.trial.id: _type_of(j) for j in trials if j.trial.round <= self.last_round}
         return types == self.types and all(

@@ -4,7 +4,7 @@ SciPy is imported where it is used, because the output check also runs on rigs, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,12 +28,16 @@ def is_difference(metric: str) -> bool:
 
 def to_level(value: float, metric: str) -> float | None:
     """Gives the form in which values are averaged and subtracted, or None if it has none."""
+    return leveller(metric)(value)
+
+
+def leveller(metric: str) -> Callable[[float], float | None]:
     row = describe(metric)
     if row and row.scale == Scale.DIFFERENCE:
-        return value
+        return float
     if row and row.scale == Scale.PROPORTION:
-        value = max(value, _LEAST_PROPORTION)
-    return math.log(value) if value > 1e-18 else None
+        return lambda value: math.log(max(value, _LEAST_PROPORTION))
+    return lambda value: math.log(value) if value > 1e-18 else None
 
 
 def from_level(level: float, metric: str) -> float:
@@ -105,7 +109,8 @@ def estimate(levels: Sequence[float], metric: str) -> Estimate:
     """It needs two levels or more."""
     count = len(levels)
     mean = sum(levels) / count
-    noise = max(math.sqrt(sum((each - mean) ** 2 for each in levels) / (count - 1)), _LEAST_NOISE)
+    squares = sum([(each - mean) ** 2 for each in levels])
+    noise = max(math.sqrt(squares / (count - 1)), _LEAST_NOISE)
     return Estimate(metric, mean, noise, noise / math.sqrt(count), count - 1)
 
 
