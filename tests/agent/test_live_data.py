@@ -4,7 +4,6 @@ import math
 import time
 
 from arcfleet_agent.supervisor.live_data import LiveData
-from arcfleet_controller.gateway.fleet_service import heartbeat_for
 from arcfleet_proto.v1.agent_pb2 import FromAgent, Log, Progress, Telemetry
 from arcfleet_proto.v1.rig_pb2 import Sample
 
@@ -26,17 +25,12 @@ def filled(pause, messages):
 
 
 def test_a_small_fleet_sends_everything_at_once():
-    live = filled(heartbeat_for(500).heartbeat.live_pause, step(1))
+    live = filled(0, step(1))
     assert live.take() == step(1)
     for message in step(2) + step(3):
         live.add(message)
     assert live.due_at <= time.monotonic()
     assert live.take() == step(2) + step(3)
-
-
-def test_the_whole_fleet_sends_no_more_as_it_grows():
-    rates = {rigs / heartbeat_for(rigs).heartbeat.live_pause for rigs in (1000, 2000, 10_000)}
-    assert rates == {500}
 
 
 def test_gathering_keeps_the_latest_readings_and_every_line():

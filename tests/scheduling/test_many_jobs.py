@@ -1,9 +1,6 @@
 """The work of one decision must not grow with rigs times jobs. It is counted here, not timed."""
 
 import asyncio
-import cProfile
-import pstats
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -17,6 +14,7 @@ from arcfleet_controller.scheduler.recovery import recover
 from arcfleet_controller.strategies.rounds import review
 from arcfleet_proto.v1.control_pb2 import Member
 from tests.scheduling.world import LEASE, World
+from tests.support.counting import calls_of
 
 
 @pytest.fixture
@@ -71,16 +69,6 @@ def test_after_a_restart_the_seats_that_free_rigs_wait_for_are_judged_first(worl
     *_, wanted = scheduler.to_review
     scheduler.prioritise_review(wanted)
     assert len(scheduler.to_review) > 1 and scheduler.take_seat_to_review() is wanted
-
-
-def calls_of(action):
-    """Counts the calls of each function, by its name."""
-    with cProfile.Profile() as profile:
-        action()
-    found = Counter()
-    for (_, _, name), (_, count, *_) in pstats.Stats(profile).stats.items():
-        found[name] += count
-    return found
 
 
 def test_a_tick_with_every_rig_away_does_not_grow_with_rigs_times_jobs():

@@ -21,6 +21,7 @@ from tests.support.made_up import GiB, result_of, rig_info
 _SAMPLE_INTERVAL = 1.35
 _FIRST_PAUSE = 0.2
 _BETWEEN_STARTS = 0.002
+_MOST_WAITING = 10
 _LINES = 5 * "slot release: id  0 | task 17 | stop processing: n_past = 640, truncated = 0\n"
 
 
@@ -125,6 +126,8 @@ class SimulatedAgent:
             began = time.monotonic()
             while (left := began + seconds - time.monotonic()) > 0:
                 await asyncio.sleep(min(left, max(_SAMPLE_INTERVAL, self._live_pause)))
+                if self._outbox is None or self._outbox.qsize() > _MOST_WAITING:
+                    continue
                 sample.time = time.monotonic() - began
                 self.send(telemetry=Telemetry(trial_id=spec.id, sample=sample))
                 self.send(progress=Progress(trial_id=spec.id, phase="serve@1", done=1, total=3))

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 
 from arcfleet_controller.gateway.guard import RIGS, Context, Guard, UnknownToken, errors_as_statuses
 from arcfleet_controller.gateway.live import AgentStream, LiveRig
+from arcfleet_controller.gateway.load import FleetLoad
 from arcfleet_controller.gateway.overview import Overview
 from arcfleet_controller.scheduler.core.messages import RigGone, RigMessage
 from arcfleet_controller.store import access, history, rig_queries
@@ -32,9 +34,6 @@ _MAX_MESSAGE_BYTES = 256 << 10  # of anything but a result
 _MESSAGES_A_SECOND = 200
 _BURST_SECONDS = 5.0
 _FOR_THE_SCHEDULER = ("rig", "state", "result")
-# With more busy rigs than this, each is asked to gather its live data, so that only so many
-# of them send it in a second.
-_LIVE_RIGS_A_SECOND = 500
 _RENAMING = "the rig is being renamed"
 _log = logging.getLogger(__name__)
 _MISSED_HEARTBEAT = 1.5 * HEARTBEAT_INTERVAL
@@ -49,7 +48,7 @@ class FleetService(FleetServicer):
         self._overview = overview
         self._database, self._live, self._relay = overview.database, overview.live, overview.relay
         self._guard = Guard(overview.database)
-        self._heartbeat = heartbeat_for(busy_rigs=0)
+        self._load = FleetLoad(len(self._live.rigs))
 
     async def Join(self, request: wire.JoinRequest, context: Context) -> wire.JoinReply:
         async with errors_as_statuses(context):
@@ -119,16 +118,18 @@ class FleetService(FleetServicer):
             await self._relay.read_results()
 
     async def drop_silent_streams(self) -> None:
-        """It also sets the pace of live data, by the number of busy rigs."""
+        """Silence is counted in sweeps, so a stall of the Gateway's own is held against nobody."""
+        sweeps = deque([time.monotonic()], maxlen=int(SILENCE_LIMIT))
         while True:
             await asyncio.sleep(1)
-            limit = time.monotonic() - SILENCE_LIMIT
+            limit = sweeps[0]
+            sweeps.append(time.monotonic())
             for rig in self._live.rigs.values():
                 _forget_old_twin(rig)
                 if rig.stream and rig.stream.heard_at < limit:
                     self._drop(rig, Unreachable("the rig fell silent"), Absence.SILENT)
             busy = sum(rig.status.state == RigState.BUSY for rig in self._live.rigs.values())
-            self._heartbeat = heartbeat_for(busy)
+            self._load.update(len(self._live.rigs), busy)
 
     async def _claim_rig(self, name: str, machine: str, peer: str) -> LiveRig | None:
         """Returns the rig with no stream, at a moment when the Scheduler is listening."""
@@ -144,7 +145,7 @@ class FleetService(FleetServicer):
     def _forward(self, rig: LiveRig, stream: AgentStream, message: wire.FromAgent) -> None:
         self._live.note(rig, message)
         if (kind := message.WhichOneof("body")) == "heartbeat":
-            stream.send(self._heartbeat)
+            stream.send(self._load.heartbeat)
         elif kind in _FOR_THE_SCHEDULER:
             self._relay.post(RigMessage(rig.status.name, message))
 
@@ -176,11 +177,6 @@ class FleetService(FleetServicer):
             stream.close(error)
         finally:
             stream.close()
-
-
-def heartbeat_for(busy_rigs: int) -> wire.ToAgent:
-    pause = busy_rigs / _LIVE_RIGS_A_SECOND
-    return wire.ToAgent(heartbeat=wire.Heartbeat(live_pause=pause if pause > 1 else 0))
 
 
 async def _read_description(messages: AsyncIterator[wire.FromAgent]) -> wire.FromAgent:

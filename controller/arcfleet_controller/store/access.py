@@ -5,7 +5,7 @@ import itertools
 import secrets
 import time
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from arcfleet_controller.store.tables import invites, members
 from arcfleet_proto.errors import BadInput, NotFound, Refused
@@ -14,6 +14,7 @@ from arcfleet_proto.v1.agent_pb2 import JoinReply
 from arcfleet_proto.v1.control_pb2 import AccessList, InviteStatus, Member
 
 ADMIN = "admin"
+_MEMBER = select(members.c.name, members.c.role).where(members.c.token_hash == bindparam("hash"))
 
 
 def create_invite(
@@ -59,8 +60,7 @@ def issue_token(connection: Connection, name: str, role: str) -> str:
 
 
 def member_of(connection: Connection, token: str) -> Member | None:
-    query = select(members.c.name, members.c.role).where(members.c.token_hash == _hash(token))
-    row = connection.execute(query).first()
+    row = connection.execute(_MEMBER, {"hash": _hash(token)}).first()
     return Member(name=row.name, role=row.role) if row else None
 
 
