@@ -73,3 +73,16 @@ tests:
             exp_annotations: {summary: The controller at a is not answering.}
           - exp_labels: {job: arcfleet, instance: b, severity: critical}
             exp_annotations: {summary: The controller at b is not answering.}
+
+  - name: a target that fails for half an hour is reported, and one that recovers is not
+    interval: 1m
+    input_series:
+      - {series: 'arcfleet_target_failing{target="chat"}', values: "1x40"}
+      - {series: 'arcfleet_target_failing{target="mail"}', values: "1x10 0x30"}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: TargetFailing}
+      - eval_time: 35m
+        alertname: TargetFailing
+        exp_alerts:
+          - exp_labels: {target: chat, severity: warning}
+            exp_annotations: {summary: Notices have not reached the target chat for 30 minutes.}

@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: "A job has waited for over an hour, and no trial has ended in that time."
 
+      - alert: TargetFailing
+        expr: arcfleet_target_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Notices have not reached the target {{ $labels.target }} for 30 minutes."
+
       - alert: ControllerDown
         expr: up{job="arcfleet"} == 0 or arcfleet_scheduler_up == 0
         for: 2m

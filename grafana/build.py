@@ -6,7 +6,7 @@ from typing import Any
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana import controller, fleet, results, rig
+from grafana import controller, fleet, results, rig, tracks
 
 FOLDER = Path(__file__).parent / "dashboards"
 # The Prometheus source reads these from an annotation, but the SDK has no setters for them.
@@ -15,7 +15,13 @@ _ANNOTATION_TEXT = {"titleFormat": "{{variant}}", "textFormat": "{{job_name}}", 
 
 def dashboards() -> dict[str, str]:
     """The text of each file, by its name."""
-    boards = {"fleet": fleet, "rig": rig, "results": results, "controller": controller}
+    boards = {
+        "fleet": fleet,
+        "rig": rig,
+        "results": results,
+        "tracks": tracks,
+        "controller": controller,
+    }
     return {f"{name}.json": _text(module.build().build()) for name, module in boards.items()}
 
 

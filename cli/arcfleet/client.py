@@ -1,9 +1,10 @@
-"""The Python client. Answers are the messages of v1/control.proto; errors are ArcfleetErrors."""
+"""The Python client. Answers are the messages of v1/*.proto; errors are ArcfleetErrors."""
 
 import json
 import os
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,17 @@ from arcfleet_proto.invites import Invite
 from arcfleet_proto.states import Role
 from arcfleet_proto.v1 import control_pb2 as wire
 from arcfleet_proto.v1.control_pb2_grpc import ControlStub
+from arcfleet_proto.v1.notices_pb2 import ListTargetsRequest, TargetList, TargetRef
+from arcfleet_proto.v1.notices_pb2_grpc import NoticesStub
+from arcfleet_proto.v1.tracks_pb2 import (
+    AcceptReply,
+    AddTrackRequest,
+    ListTracksRequest,
+    ShowTrackRequest,
+    TrackRef,
+    TrackStatus,
+)
+from arcfleet_proto.v1.tracks_pb2_grpc import TracksStub
 
 _Answer = TypeVar("_Answer")
 _LOGIN_FILE = "login.json"
@@ -34,6 +46,8 @@ class Client:
         self.credentials = credentials or _find_credentials()
         self._channel = self.credentials.channel()
         self._stub = ControlStub(self._channel)
+        self._tracks = TracksStub(self._channel)
+        self._notices = NoticesStub(self._channel)
 
     @classmethod
     def login(cls, invite: str) -> Self:
@@ -71,7 +85,7 @@ class Client:
         """With `any_card`, reference rigs join the job although no selector asks for them."""
         request = wire.SubmitRequest(
             source=text,
-            file_name=file_name.encode(errors="replace").decode(),
+            file_name=_encodable(file_name),
             dry_run=dry_run,
             enrolled_only=enrolled_only,
             any_card=any_card,
@@ -169,6 +183,68 @@ class Client:
     def diff(self, a: str, b: str, format: str = "text") -> str:
         return self._call(self._stub.Diff, wire.DiffRequest(a=a, b=b, format=format)).text
 
+    def add_track(self, file: str | os.PathLike[str]) -> TrackStatus:
+        """Adds the track at this path. One of the same name is replaced, and keeps its history."""
+        from arcfleet_proto.documents import read_text
+
+        return self.add_track_text(read_text(Path(file)), os.fspath(file))
+
+    def add_track_text(self, text: str, file_name: str = "") -> TrackStatus:
+        request = AddTrackRequest(source=text, file_name=_encodable(file_name))
+        return self._call(self._tracks.AddTrack, request, _SUBMIT_LIMIT)
+
+    def tracks(self) -> list[TrackStatus]:
+        return list(self._call(self._tracks.ListTracks, ListTracksRequest()).tracks)
+
+    def track(self, name: str) -> TrackStatus:
+        return self._call(self._tracks.GetTrack, TrackRef(name=_encodable(name)))
+
+    def show_track(self, name: str) -> dict[str, Any]:
+        """Returns its standings, findings, versions and points, as in JSON."""
+        return dict(json.loads(self.track_document(name, "json")))
+
+    def track_document(self, name: str, format: str = "text") -> str:
+        request = ShowTrackRequest(name=_encodable(name), format=format)
+        return self._call(self._tracks.ShowTrack, request).text
+
+    def run_track(self, name: str, *, wait: bool = False) -> TrackStatus:
+        """Starts a run, unless one is open."""
+        status = self._call(self._tracks.RunTrack, TrackRef(name=_encodable(name)))
+        if wait:
+            [status] = deque(self.watch_track(name), maxlen=1)
+        return status
+
+    def watch_track(self, name: str, every: float = 0.25) -> Iterator[TrackStatus]:
+        """Gives the status until the open run has ended. It outlasts a controller's restart."""
+        number = None
+        while True:
+            yield (status := self._patiently(lambda: self.track(name), _RESTART_PATIENCE))
+            number = number or status.runs
+            if not status.running or status.runs != number:
+                return
+            time.sleep(every)
+
+    def pause_track(self, name: str) -> TrackStatus:
+        return self._call(self._tracks.PauseTrack, TrackRef(name=_encodable(name)))
+
+    def resume_track(self, name: str) -> TrackStatus:
+        return self._call(self._tracks.ResumeTrack, TrackRef(name=_encodable(name)))
+
+    def remove_track(self, name: str) -> TrackStatus:
+        """Removes the track and its history for good, and returns its last status."""
+        return self._call(self._tracks.RemoveTrack, TrackRef(name=_encodable(name)))
+
+    def accept_track(self, name: str) -> AcceptReply:
+        """Takes the open findings as the new normal."""
+        return self._call(self._tracks.AcceptTrack, TrackRef(name=_encodable(name)))
+
+    def targets(self) -> TargetList:
+        return self._call(self._notices.ListTargets, ListTargetsRequest())
+
+    def try_target(self, name: str) -> None:
+        """Sends a test notice, and raises an error if the target does not take it."""
+        self._call(self._notices.TryTarget, TargetRef(name=_encodable(name)))
+
     def invite(
         self,
         name: str = "",
@@ -211,6 +287,11 @@ class Client:
             yield
         except grpc.RpcError as error:
             raise explain(error, self.credentials.address) from error
+
+
+def _encodable(text: str) -> str:
+    """A command line can hold bytes that are not UTF-8, which protobuf refuses."""
+    return text.encode(errors="replace").decode()
 
 
 def _find_credentials() -> Credentials:

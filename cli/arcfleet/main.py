@@ -32,6 +32,8 @@ COMMANDS = {
     "delete": ("history", "Delete a job that has ended."),
     "rename": ("history", "Rename a rig, with its history."),
     "import": ("imports", "Keep benchmark results that you already have."),
+    "track": ("tracks", "Follow upstream, and be told which commit broke what."),
+    "targets": ("tracks", "List the targets of notices, or try one."),
     "rigs": ("rigs", "List the rigs, or show one."),
     "diff": ("rigs", "Compare two rigs, or two jobs."),
     "check": ("check", "Run the text check on replies saved elsewhere."),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from arcfleet_controller.track_view import TracksView
 from arcfleet_proto.v1.control_pb2 import JobStatus, LogText, RigStatus
 
 RESULT_FILTERS = ("model", "engine", "hardware")
@@ -149,6 +150,9 @@ class Health:
 
 class FleetView(Protocol):
     """The plain methods answer from memory. An unknown job or rig raises NotFound."""
+
+    @property
+    def tracks(self) -> TracksView: ...
 
     def rigs(self) -> Sequence[RigStatus]: ...
 

@@ -13,7 +13,7 @@ def test_the_committed_dashboards_are_what_the_code_builds():
     assert committed == build.dashboards(), "run `make dashboards`"
 
 
-@pytest.mark.parametrize("name", ["fleet", "rig", "results", "controller"])
+@pytest.mark.parametrize("name", ["fleet", "rig", "results", "tracks", "controller"])
 def test_panels_are_described_have_units_and_do_not_overlap(name):
     board = dashboards()[name]
     assert "${controller:raw}/" in json.dumps(board["links"])

@@ -2,18 +2,14 @@
 
 from dataclasses import replace
 
-from arcfleet_controller.store import tables
-from arcfleet_controller.store.tracks import FINDING, HISTORY
 from arcfleet_controller.tracking.history import (
     Cause,
     Effect,
     EffectState,
     Finding,
-    History,
     News,
     Version,
 )
-from arcfleet_proto.v1.tracks_pb2 import TrackStatus
 
 METRIC = "decode_tps@1"
 
@@ -88,24 +84,3 @@ DRIVER = replace(
     untested=(),
     drivers={"kernel": ("6.17.2", "6.18.0")},
 )
-
-
-def store_track(database, name, history=None, findings=(), targets=()):
-    """Writes a track as its runs would have left it, with a waiting notice for each finding."""
-    history = history or History()
-    findings = [*history.findings, *findings]
-    known = HISTORY.dump_python(replace(history, points=(), findings=()), mode="json")
-    settings = TrackStatus(follows="ggml-org/llama.cpp@master", every=86400, notify=targets)
-    with database.writing() as connection:
-
-        def add(table, **values):
-            connection.execute(table.insert().values(**values))
-
-        add(tables.tracks, name=name, submitter="admin", source=b"", paused=True, due_at=0,
-            settings=settings.SerializeToString(), history=known)  # fmt: skip
-        for finding in findings:
-            stored = FINDING.dump_python(finding, mode="json")
-            add(tables.track_findings, track=name, number=finding.number, finding=stored)
-            for target in targets:
-                add(tables.notices, track=name, finding=finding.number, target=target, attempts=0,
-                    due_at=0)  # fmt: skip

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
 from arcfleet_controller.notices.courier import Courier, pause_after
 from arcfleet_controller.notices.sender import Envelope, send
-from arcfleet_controller.store import outbox, tables
-from arcfleet_controller.store.database import Database, sqlite_url
-from tests.notices.findings import MENDED, SLOWER, store_track
+from arcfleet_controller.store import outbox
+from arcfleet_controller.tracking.history import History
+from tests.notices.findings import MENDED, SLOWER
+from tests.notices.histories import store_track
 from tests.support.target import SECRET, mock_target
 from tests.support.waiting import until
 
@@ -21,14 +22,6 @@ from tests.support.waiting import until
 def target():
     with mock_target() as running:
         yield running
-
-
-@pytest.fixture
-def database(tmp_path):
-    with closing(Database(sqlite_url(tmp_path / "store.db"))) as store:
-        with store.writing() as connection:
-            tables.metadata.create_all(connection)
-        yield store
 
 
 def envelope(address):
@@ -62,7 +55,7 @@ def test_a_failing_and_a_hanging_target_hold_up_no_other_and_catch_up(database, 
         file.write_text("".join(f"{name}: {mock.address}\n" for name, mock in mocks.items()))
         failing.status = 503
         hanging.answering.clear()
-        store_track(database, "nightly", findings=[SLOWER], targets=mocks)
+        store_track(database, "nightly", History(findings=(SLOWER,)), targets=mocks)
         asyncio.run(scene(**mocks))
     for mock in mocks.values():
         [notice] = mock.notices
@@ -75,14 +68,14 @@ def test_a_failing_and_a_hanging_target_hold_up_no_other_and_catch_up(database, 
 
 
 def test_a_tracks_notices_leave_in_order_and_another_track_does_not_wait(database):
-    store_track(database, "a", findings=[SLOWER, MENDED], targets=["chat"])
+    store_track(database, "a", History(findings=(SLOWER, MENDED)), targets=["chat"])
     with database.writing() as connection:
         [first] = outbox.due(connection, 100, frozenset())
         assert first.finding == SLOWER
         assert outbox.due(connection, 100, frozenset(["chat"])) == []
         outbox.record(connection, first, 100, "refused", again_at=200)
         assert outbox.due(connection, 150, frozenset()) == []
-    store_track(database, "b", findings=[SLOWER], targets=["chat"])
+    store_track(database, "b", History(findings=(SLOWER,)), targets=["chat"])
     with database.writing() as connection:
         [other] = outbox.due(connection, 150, frozenset())
         assert other.track == "b"

@@ -95,11 +95,10 @@ def test_every_query_of_every_dashboard_returns_data(watched):
     fleet, scraper, *_ = watched
     # Some panels show the first job's results, and others what is running now.
     job = fleet.client.submit_text(JOB.replace("rounds: 2", "rounds: 100"))
-    empty = None
+    # This fleet has no track. test_track_pages.py checks that dashboard.
+    boards, empty = [board for name, board in dashboards().items() if name != "tracks"], None
     for _ in zip(range(120), fleet.client.watch(job.id, every=1), strict=False):
-        still = {
-            q for board in dashboards().values() for q in scraper.unanswered(board, {"rig": RIG})
-        }
+        still = {q for board in boards for q in scraper.unanswered(board, {"rig": RIG})}
         empty = still if empty is None else empty & still
         if not empty:
             break

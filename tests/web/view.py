@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Thread
+from types import SimpleNamespace
 
 from aiohttp import web
 
@@ -64,6 +65,7 @@ def result_row(taint="", **changes):
 class FakeView:
     def __init__(self, taint=""):
         self.taint = taint
+        self.tracks = SimpleNamespace(summaries={}, targets=[])
         self.fleet = [busy_rig(f"{taint}rig-0", taint), RigStatus(name="gone", state="offline")]
         self.state = Health(jobs={"running": 1}, outcomes={"ok": 3}, scheduler_up=True)
         self.rows = [result_row(taint)]

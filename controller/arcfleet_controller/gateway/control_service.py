@@ -93,6 +93,7 @@ class ControlService(ControlServicer):
         async with self._guard.admit(context, SUBMITTERS) as member:
             job = await self._relay.ask(lambda scheduler: scheduler.delete(request.id, member))
             self._overview.renderer.empty()
+            self._overview.tracks.forget()
             self._live.forget_job(job.id)
             await self._relay.read_results()
             return job
@@ -101,6 +102,7 @@ class ControlService(ControlServicer):
         async with self._guard.admit(context, ADMINS):
             # A caller who hangs up must not leave the rig without a name.
             await asyncio.shield(self._fleet.rename(one_line(request.old, 80), request.new))
+            self._overview.tracks.forget()
             return wire.RenameReply()
 
     async def GetReport(self, request: wire.ReportRequest, context: Context) -> wire.Document:

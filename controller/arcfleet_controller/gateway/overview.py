@@ -12,6 +12,7 @@ from arcfleet_controller.gateway.checkup import Checkup
 from arcfleet_controller.gateway.live import LiveFleet
 from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.gateway.renderer import Renderer
+from arcfleet_controller.gateway.track_board import TrackBoard
 from arcfleet_controller.reports.endings import OWN_FORMATS
 from arcfleet_controller.reports.standing import ABSENCES
 from arcfleet_controller.store import job_queries, result_queries, rig_queries
@@ -48,6 +49,9 @@ class Overview:
     checkup: Checkup
     renderer: Renderer
     _ranking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def __post_init__(self) -> None:
+        self.tracks = TrackBoard(self.database, self.renderer)
 
     def rigs(self) -> Sequence[RigStatus]:
         """Returns copies, which another thread may read while the streams go on."""

@@ -226,5 +226,6 @@ def _next_steps(track: str, finding: Finding) -> Iterator[Sentence]:
             yield Sentence("To reproduce it on the fleet:", command=f"arcfleet rerun {job}")
             yield Sentence("For the commands alone:", command=f"arcfleet report {job} --repro")
     if finding.is_told:
-        ends = f", and ends {listed(f'notice {n}' for n in finding.mends)}" if finding.mends else ""
+        ended = f"notice{'s' * (len(finding.mends) > 1)} {listed(map(str, finding.mends))}"
+        ends = f", and ends {ended}" if finding.mends else ""
         yield Sentence(f"This is notice {finding.number} of {track}{ends}.")

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from arcfleet_controller.reports.data import as_json
 from arcfleet_controller.reports.endings import KIND_OF_ENDING
 from arcfleet_controller.view import RESULT_FILTERS, FleetView, Listing, ResultsQuery
-from arcfleet_controller.web import pages
+from arcfleet_controller.web import feed, pages
 from arcfleet_controller.web.exposition import Exposition
 from arcfleet_controller.web.shared_work import SharedWork
 from arcfleet_proto.errors import ArcfleetError, BadInput, NotFound
@@ -51,12 +51,17 @@ def make_app(view: FleetView) -> web.Application:
         ("/jobs", "jobs.html", _jobs),
         ("/jobs/{id}", "job.html", _job),
         ("/results", "results.html", _results),
+        ("/tracks", "tracks.html", _tracks),
     ):
         for prefix in ("", "/api"):
             app.router.add_get(prefix + path, _handler(template, load))
     for prefix in ("", "/api"):
         app.router.add_get(prefix + "/jobs/{id}/report.{extension}", _report)
         app.router.add_get(prefix + "/latest", _latest)
+    app.router.add_get("/tracks/{name}", _handler("track.html", _track))
+    app.router.add_get("/api/tracks/{name}", _track_as_json)
+    for path in ("/tracks.atom", "/tracks/{name}/feed.atom"):
+        app.router.add_get(path, _feed)
     app.router.add_get("/metrics", _metrics)
     app.router.add_get("/healthz", _healthz)
     app.on_response_prepare.append(_add_headers)
@@ -161,6 +166,43 @@ async def _results(request: web.Request) -> _Data:
     wanted = {name: request.query.get(name, "") for name in (*RESULT_FILTERS, "metric")}
     rows = _RESULT_ROWS_IN_JSON if _wants_json(request) else _RESULT_ROWS
     return vars(await request.app[_VIEW].results(ResultsQuery(**wanted, rows_in_table=rows)))
+
+
+async def _tracks(request: web.Request) -> _Data:
+    view = request.app[_VIEW].tracks
+    await view.refresh()
+    return {
+        "tracks": [summary.status for summary in view.summaries.values()],
+        "simulated": [name for name, summary in view.summaries.items() if summary.simulated],
+        "targets": view.targets,
+    }
+
+
+async def _track(request: web.Request) -> _Data:
+    view, name = request.app[_VIEW].tracks, request.match_info["name"]
+    summary, whole = await view.summary(name), request.query.get("runs") == "all"
+    history = None
+    if request.query.get("have") != summary.edition:
+        history = await view.document(name, "whole" if whole else "recent")
+    targets = [target for target in view.targets if target.name in summary.status.notify]
+    return {"summary": summary, "targets": targets, "whole": whole, "history": history}
+
+
+async def _track_as_json(request: web.Request) -> web.Response:
+    view, name = request.app[_VIEW].tracks, request.match_info["name"]
+    return _respond(request, await view.document(name, "json"))
+
+
+async def _feed(request: web.Request) -> web.Response:
+    view = request.app[_VIEW].tracks
+    if name := request.match_info.get("name"):
+        summaries, title, page = [await view.summary(name)], name, f"/tracks/{name}"
+    else:
+        await view.refresh()
+        summaries, title, page = list(view.summaries.values()), "tracks", "/tracks"
+    terms = summaries, f"arcfleet: {title}", request.path, page
+    text = await asyncio.get_running_loop().run_in_executor(request.app[_WRITER], feed.atom, *terms)
+    return web.Response(text=text, content_type="application/atom+xml")
 
 
 async def _latest(request: web.Request) -> web.Response:

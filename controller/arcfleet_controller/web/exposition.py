@@ -6,23 +6,14 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from arcfleet_controller.track_view import TrackSummary
 from arcfleet_controller.view import FleetView, Health, LatestResults, ResultRow
-from arcfleet_controller.web.gauges import Gauges, Labels, RigGauges, labels, marked
+from arcfleet_controller.web.gauges import UNIT_NAMES, Gauges, Labels, RigGauges, labels, marked
 from arcfleet_controller.web.shared_work import SharedWork
+from arcfleet_controller.web.track_gauges import add_targets, tracks_text
 from arcfleet_proto import metrics
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import OPEN_STATES
-
-_UNIT_NAMES = {
-    "tok/s": "tokens_per_second",
-    "s": "seconds",
-    "B": "bytes",
-    "J": "joules",
-    "ratio": "ratio",
-    "tokens": "tokens",
-    "nats": "nats",
-    "": "ratio",
-}
 
 
 class Exposition(Collector):
@@ -32,6 +23,8 @@ class Exposition(Collector):
         self._scrapes: SharedWork[bytes] = SharedWork()
         self._latest: LatestResults | None = None
         self._results_text = b""
+        self._tracks: list[TrackSummary] = []
+        self._tracks_text = tracks_text([])
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -46,8 +39,11 @@ class Exposition(Collector):
         _queue(gauges, self._view.health())
         if (latest := self._view.latest_results()) is not self._latest:
             self._latest, self._results_text = latest, _results(latest)
+        add_targets(gauges, self._view.tracks.targets)
+        if (tracks := list(self._view.tracks.summaries.values())) != self._tracks:
+            self._tracks, self._tracks_text = tracks, tracks_text(tracks)
         rest = gauges.text().encode(), self._results_text, generate_latest(self._registry)
-        return b"".join([*of_rigs, *rest])
+        return b"".join([*of_rigs, self._tracks_text, *rest])
 
     def collect(self) -> Iterator[Metric]:
         return _totals(self._view.health())
@@ -113,7 +109,7 @@ def _of_a_kind(gauges: Gauges, row: ResultRow, place: Labels) -> None:
     lowest, highest = row.ends or (None, None)
     if known := metrics.describe(row.metric):
         for rank, value in ("lowest", lowest), ("middle", row.value), ("highest", highest):
-            name, own = _UNIT_NAMES[known.unit], place + labels(metric=row.metric, rank=rank)
+            name, own = UNIT_NAMES[known.unit], place + labels(metric=row.metric, rank=rank)
             gauges.set(f"kind_value_{name}", "The range of the rigs' medians.", value, own)
 
 
@@ -121,7 +117,7 @@ def _of_a_rig(gauges: Gauges, row: ResultRow, place: Labels) -> None:
     _compared(gauges, "result", row, place)
     measured = place + labels(metric=row.metric)
     if known := metrics.describe(row.metric):
-        name = f"result_value_{_UNIT_NAMES[known.unit]}"
+        name = f"result_value_{UNIT_NAMES[known.unit]}"
         gauges.set(name, "The median of the sound trials.", row.value, measured)
     if row.outlier:
         gauges.set("result_outlier", "1 if the rig disagrees with its kind.", 1, measured)

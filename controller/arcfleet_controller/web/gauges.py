@@ -17,6 +17,16 @@ from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.control_pb2 import RigStatus
 from arcfleet_proto.v1.rig_pb2 import CardSample, RigInfo, Sample
 
+UNIT_NAMES = {
+    "tok/s": "tokens_per_second",
+    "s": "seconds",
+    "B": "bytes",
+    "J": "joules",
+    "ratio": "ratio",
+    "tokens": "tokens",
+    "nats": "nats",
+    "": "ratio",
+}
 _LONGEST_LABEL = 200
 
 # As written between the braces, each label with a comma after it, so that they can be added up.

@@ -7,7 +7,8 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from arcfleet_controller.reports import html, standing, tables
+from arcfleet_controller.reports import html, notices, standing, tables, track_standing
+from arcfleet_controller.reports.tracks import RECENT_RUNS
 from arcfleet_controller.reports.wording import listed
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.states import RigState
@@ -51,13 +52,20 @@ def _span(seconds: float) -> str:
 
 _TEMPLATES = html.environment(_PACKAGE)
 _TEMPLATES.tests["having"] = lambda message, field: message.HasField(field)
-_TEMPLATES.globals.update(script=Markup(_SCRIPT), ratio=tables.ratio_text, page_number=number)
+_TEMPLATES.globals.update(
+    script=Markup(_SCRIPT), ratio=tables.ratio_text, page_number=number, recent_runs=RECENT_RUNS
+)
 _TEMPLATES.filters.update(
     kind=standing.rig_kind,
     facts=standing.rig_details,
     rig_reason=standing.rig_reason,
     job_state=standing.job_state,
     job_reason=standing.job_reason,
+    track_state=track_standing.track_state,
+    track_timing=track_standing.track_timing,
+    track_verdict=track_standing.track_verdict,
+    target_trouble=track_standing.target_trouble,
+    link_of=notices.link_of,
     matching=_matching,
     metric_caption=tables.metric_caption,
     span=_span,
