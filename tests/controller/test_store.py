@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from arcfleet_controller import analysis_tasks
 from arcfleet_controller.certificate import load_identity
+from arcfleet_controller.reports.rows import result_rows
 from arcfleet_controller.store import (
     access,
     backup,
@@ -23,6 +24,8 @@ from arcfleet_controller.store.tables import metadata
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_proto.errors import ArcfleetError, BadInput, Refused
 from arcfleet_proto.v1.agent_pb2 import FromAgent
+from tests.analysis.making import report_of
+from tests.reports.like_rigs import PLAN, like_rigs
 from tests.scheduling.world import LEASE, World
 from tests.support.made_up import result_of
 from tests.support.postgres import postgres
@@ -101,6 +104,22 @@ def test_a_finished_job_can_be_found_in_every_listing(world):
     assert set(page.groups[0].rows) <= set(ask(world, result_queries.latest_results).rows)
     assert ask(world, result_queries.results_page, ResultsQuery(model=HOSTILE)).groups == []
     assert ask(world, result_queries.unsummarised) == []
+
+
+def test_like_rigs_are_folded_under_their_kind_and_give_way_to_it_in_the_series(world):
+    job = finished_job(world)
+    report = report_of(PLAN, like_rigs(600, odd={"b60-99": {"speeds": (40, 4)}}))
+    rows = result_rows(report, PLAN)
+    world.change(lambda transaction: transaction.ledger.save_summary(job, rows))
+    [table] = ask(world, result_queries.results_page, ResultsQuery()).groups
+    assert [(kind.row.variant, kind.row.rigs) for kind in table.kinds] == [
+        ("mtp", 600),
+        ("plain", 600),
+    ]
+    assert [row.rig for row in table.kinds[0].rigs[:2]] == ["b60-99", "b60-0"]
+    assert all(row.rig for row in table.rows) and len(table.rows) + table.rows_left_out == 1200
+    latest = ask(world, result_queries.latest_results)
+    assert latest.dropped and sorted(row.rig for row in latest.rows[:5]) == [*[""] * 4, "b60-99"]
 
 
 def test_a_rigs_text_stays_text(world):

@@ -25,6 +25,15 @@ _GRAPHS = (_SMALL_HOST % 2) + (
     "model: local:Qwen3.8-27B-GPTQ-Int4\n"
     "args: {tensor-parallel-size: 2, compilation-config: {cudagraph_mode: FULL_DECODE_ONLY}}\n"
 )
+_LIKE_RIGS = """
+rigs: [{name: sim-b60, gpus: 1}, {name: sim-b60-32gb, gpus: 1}]
+engine: {local: stand-in}
+model: local:stand-in.gguf
+args: {ngl: 99}
+variants: {on-card: {}, on-host: {args: {no-kv-offload: true}}}
+measure: [serve: {max_tokens: 50}]
+rounds: 2
+"""
 _GRAPHS_ON = "env: {VLLM_XPU_ENABLE_XPU_GRAPH: 1}\n"
 
 
@@ -115,6 +124,9 @@ class Runs:
 
     def hangs(self):
         return self._on_the_small_host(_GRAPHS + _GRAPHS_ON + "rounds: 16", hang_rate=0.25)
+
+    def like_rigs(self):
+        return self._on_the_small_host(_LIKE_RIGS)
 
     def no_device(self):
         return self._on_the_small_host(_OWN_BUILD, fault="no_device")

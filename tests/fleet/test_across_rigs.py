@@ -78,6 +78,13 @@ def test_one_table_holds_all_three_rigs(cross_hardware):
     assert any(line.split() == ["variant", *gains] for line in lines)
 
 
+def test_two_rigs_with_the_same_card_give_one_answer(like_rigs):
+    [kind] = like_rigs.report["kinds"]
+    assert (kind["name"], kind["rigs"]) == ("B60", ["sim-b60", "sim-b60-32gb"])
+    assert (kind["comparisons"][0]["verdict"], kind["comparisons"][0]["pairs"]) == ("worse", 4)
+    assert like_rigs.report["answer"][0].startswith("On B60 (2 rigs), keep on-card")
+
+
 def test_the_report_says_that_it_is_simulated(cross_hardware):
     assert cross_hardware.report["simulated"]
     assert "Simulated" in cross_hardware.text

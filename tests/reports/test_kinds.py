@@ -32,8 +32,15 @@ def test_each_odd_rig_is_told_with_the_facts_in_which_it_differs(report):
     said = {sentence.split()[0]: sentence for sentence in report.answer[1:]}
     assert said.keys() == {SLOW, LIAR, BROKEN}
     assert said[SLOW].endswith("it has link x4 (not x8).")
-    assert "mtp generates 0.10× as fast as plain there, against 1.3" in said[LIAR]
-    assert said[BROKEN].endswith("mtp crashed there; it has compute runtime 25.44 (not 26.27).")
+    assert "mtp generates 0.10× as fast as plain, against their 1.3" in said[LIAR]
+    assert said[BROKEN].endswith("there mtp crashed; it has compute runtime 25.44 (not 26.27).")
+
+
+def test_rigs_that_stand_out_in_the_same_way_share_a_sentence():
+    odd = {f"b60-{n}": {"speeds": (25, 33.75), "link": "x4"} for n in range(4)}
+    [_, sentence] = report_of(PLAN, like_rigs(30, odd=odd)).answer
+    assert sentence.startswith("b60-0, b60-1 and 2 more stand out from the other B60 rigs")
+    assert sentence.endswith("each has link x4 (not x8).")
 
 
 def test_odd_rigs_are_findings_and_turn_no_verdict(report):
@@ -53,6 +60,7 @@ def test_a_failure_on_some_rigs_is_never_said_of_the_whole_kind():
     odd = {f"b60-{n}": {"speeds": (40, "crashed")} for n in range(4)}
     text = shown(PLAN, like_rigs(10, odd=odd))
     assert "on b60-0, b60-1 and 2 more (B60, 4 of 10 rigs): it crashed in 12 of 12 trials" in text
+    assert "but not on b60-4, b60-5 and 4 more (B60, 6 of 10 rigs)." in text
     assert "crashed on 4 of 10 rigs" in text and "use mtp" not in text
 
 

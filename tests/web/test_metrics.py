@@ -2,6 +2,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from arcfleet_controller.reports.rows import result_rows
+from tests.analysis.making import report_of
+from tests.reports.like_rigs import BROKEN, LIAR, PLAN, SLOW, ten_b60s
 from tests.reports.samples import GIB, HOSTILE
 from tests.support.http import fetch
 from tests.web.scraping import scrape, values
@@ -54,6 +57,18 @@ def test_a_void_result_has_a_check_but_no_value(view, address):
     assert values(samples, "result_value_tokens_per_second") == [54.8]
     assert values(samples, "result_ratio", variant="mtp", baseline="plain") == [1.37]
     assert values(samples, "result_check", variant="garbled", check="failed") == [1]
+
+
+def test_like_rigs_have_series_of_their_kind_beside_their_own(view, address):
+    view.rows = result_rows(report_of(PLAN, ten_b60s()), PLAN)
+    samples = scrape(address)
+    assert values(samples, "kind_verdict", kind="B60", variant="mtp", verdict="better") == [1]
+    assert values(samples, "kind_rigs") == [10, 10]
+    lowest, middle, highest = values(samples, "kind_value_tokens_per_second", variant="mtp")
+    assert 50 < lowest < middle < highest < 58
+    assert len(values(samples, "result_value_tokens_per_second", variant="plain")) == 10
+    outliers = {s.labels["rig"] for s in samples if s.name == "arcfleet_result_outlier"}
+    assert outliers == {SLOW, LIAR, BROKEN}
 
 
 def test_a_hostile_rig_cannot_forge_or_repeat_a_series():

@@ -96,6 +96,16 @@ def test_results_are_filtered(view, address):
     assert [row["rig"] for row in group["rows"]] == ["laptop"]
 
 
+def test_results_show_a_range_for_like_rigs_and_fold_the_rigs_under_it(view, address):
+    view.rows = [
+        result_row(rig="", rigs=30, lowest=52.4, highest=55.5),
+        result_row(rig="slow", folded=True, outlier="it has link <x4>"),
+    ]
+    row, _, folded = fetch(f"{address}/results").text.partition("Rig by rig")
+    assert "30 rigs" in row and "52.4–55.5 tok/s" in row and "/rigs/slow" not in row
+    assert "it has link &lt;x4&gt;" in folded and "Not shown: 29 more rigs" in folded
+
+
 def test_a_large_job_shows_its_working_rigs_and_counts_the_rest(view, address):
     view.status.rigs[0].state = "running"
     view.status.rigs.extend(Placement(rig=f"a-{n}", state="finished") for n in range(20))

@@ -50,7 +50,7 @@ def _topics(
     decisive = [ranking for ranking in rankings if advice.gains(ranking)]
     level = [ranking for ranking in rankings if not advice.gains(ranking)]
     told = {(ranking.rig, frozenset(pair)) for ranking in decisive for pair in advice.told(ranking)}
-    splits = [split for split in wide_splits(report) if split.passing]
+    splits = [say.of_kinds(split) for split in wide_splits(report) if split.passing]
     verdicts = [
         [*differences(say, told)],
         [*likenesses(say, plan.margin, told)],

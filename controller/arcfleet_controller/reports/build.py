@@ -87,7 +87,7 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         results=results,
         comparisons=comparisons,
         disagreements=_disagreements(found.disagreements, apart),
-        splits=[replace(split, summary=split_summary(split)) for split in found.splits],
+        splits=list(found.splits),
         bisections=[replace(b, summary=bisection_summary(b, plan)) for b in searches],
         trials=_trial_rows(rigs),
         method=list(method(strategy, found.design)),
@@ -105,11 +105,13 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
     tunings = [replace(t, summary=tuning.summary(Speaker(report), t)) for t in found.tunings]
     report = _with_findings(replace(report, tunings=tunings), _has_gap(job, strategy, rigs, kinds))
     say = Speaker(report)
+    splits = [replace(each, summary=split_summary(say.of_kinds(each))) for each in found.splits]
     rankings = found.kind_rankings if kinds else found.rankings
     report = replace(report, answer=answer(plan, report, rankings, marks))
     best = {ranking.rig: recommendation(say, ranking) for ranking in rankings}
     return replace(
         report,
+        splits=splits,
         references=[replace(c, summary=reference_summary(say, [c])) for c in report.references],
         kinds=[replace(kind, recommendation=best.get(kind.name)) for kind in kinds],
         recommendations=for_each_rig(say, best, found.rankings),

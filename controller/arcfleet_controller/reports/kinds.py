@@ -66,10 +66,11 @@ def merged_result(
         outcomes.update(each.outcomes)
     counted = sum(count for outcome, count in outcomes.items() if outcome in COUNTED)
     qualities = (each.quality for each in alike if each.quality)
+    typical = _commonest(alike, lambda each: (each.check, each.engine, each.command))[0]
     return replace(
-        _commonest(alike, lambda each: (each.check, each.engine, each.command))[0],
+        typical,
         rig=kind,
-        members=members,
+        members=sorted(members, key=lambda each: each is not typical),
         outcomes=dict(outcomes),
         failures=_merged_failures(failure for each in members for failure in each.failures),
         rates=[

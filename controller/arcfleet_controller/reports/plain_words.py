@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.ranking import Work, work_of
+from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.estimates import is_difference
 from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.report import Measured, Report, VariantResult
@@ -107,6 +109,19 @@ class Speaker:
     def named(self, rigs: Iterable[str], most: int = 4) -> str:
         """It is like `where`, but a rig that is alone of its kind keeps its name."""
         return listed(self._gathered(rigs), most)
+
+    def of_kinds(self, split: Split) -> Split:
+        """Gathers the like rigs among a split's places, each of which is a rig and its cell."""
+
+        def places(names: Sequence[str]) -> list[str]:
+            parts = [name.partition(" ") for name in names]
+            return [
+                f"{self.named(rig for rig, _, _ in like)} {like[0][2]}".strip()
+                for like in grouped(parts, lambda part: (self.kind_of(part[0]), part[2]))
+            ]
+
+        failing, passing, *same = map(places, (split.failing, split.passing, *split.same_garbage))
+        return replace(split, failing=failing, passing=passing, same_garbage=same)
 
     def kind_of(self, rig: str) -> str:
         return self._pooled[rig].name if rig in self._pooled else rig

@@ -125,6 +125,7 @@ class VariantResult:
     quality: Quality | None = None
     checked: Coverage | None = None
     ops: OpsSummary | None = None
+    # A typical rig comes first.
     members: Sequence["VariantResult"] = field(default=(), metadata=INTERNAL)
 
     @property

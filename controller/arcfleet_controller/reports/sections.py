@@ -19,7 +19,6 @@ from arcfleet_controller.reports.blocks import (
 from arcfleet_controller.reports.comparisons import open_questions
 from arcfleet_controller.reports.diff import is_unchanged
 from arcfleet_controller.reports.failures import never_measured
-from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.outliers import outlier_findings, wide_splits
 from arcfleet_controller.reports.plain_words import Speaker, shown
 from arcfleet_controller.reports.report import Difference, Failure, Quote, Report, VariantResult
@@ -104,12 +103,13 @@ def _quoted(quote: Quote) -> Iterator[Exhibit]:
 
 def causes(report: Report) -> Section:
     """A summary that the answer already gives is not said again."""
+    say = Speaker(report)
     summaries = [found.summary for found in report.bisections]
-    summaries += [found.summary for found in by_kind(report).disagreements]
+    summaries += [found.summary for found in say.by_kind.disagreements]
     summaries += [found.summary for found in report.references]
     blocks = bullets(text for text in summaries if text not in report.answer)
     for split in wide_splits(report):
-        blocks += _split(split)
+        blocks += _split(say.of_kinds(split))
     return Section("Across rigs and settings", blocks)
 
 
@@ -179,6 +179,11 @@ def _header(*names: str) -> list[Cell]:
     return [Cell(name) for name in names]
 
 
+def _one_rig(result: VariantResult) -> str:
+    """Figures that are not pooled are those of a kind's typical rig."""
+    return f"{result.rig}, as on {result.members[0].rig}" if result.members else result.rig
+
+
 def expectations(report: Report) -> Section:
     rows = []
     for result in report.results:
@@ -199,7 +204,13 @@ def expectations(report: Report) -> Section:
 def bounds(report: Report) -> Section:
     found = [(result, result.bound) for result in report.results if result.bound]
     rows = [
-        (r.rig, r.variant, b.metric, units.show(b.tokens_per_second, "tok/s"), f"{b.share:.0%}")
+        (
+            _one_rig(r),
+            r.variant,
+            b.metric,
+            units.show(b.tokens_per_second, "tok/s"),
+            f"{b.share:.0%}",
+        )
         for r, b in found
     ]
     table = plain_table(("rig", "variant", "metric", "bound", "reached"), rows, labels=3)
@@ -214,7 +225,7 @@ def tasks(report: Report) -> Section:
     rows = sorted(
         (
             (
-                result.rig,
+                _one_rig(result),
                 task.name,
                 result.variant,
                 outcomes_text(task.statuses),
@@ -234,7 +245,7 @@ def tasks(report: Report) -> Section:
 def agreement(report: Report) -> Section:
     rows = [
         (
-            result.rig,
+            _one_rig(result),
             result.variant,
             f"{seen.same} of {seen.of}",
             f"{seen.control_same} of {seen.control_of}" if seen.control_of else "–",
