@@ -1,4 +1,4 @@
-"""The serve probe against a server of known pace: the error of its rates.
+"""The serve probe against a server of known pace, and against llama.cpp: the error of its rates.
 
 With `llama-benchy` on PATH, its error against the same server is shown too.
 """
@@ -11,7 +11,10 @@ import tempfile
 from pathlib import Path
 from statistics import mean, median
 
+from arcfleet_agent.policy.rules import Policy
+from arcfleet_proto.v1.trial_pb2 import Engine
 from benchmarks.rows import Row, print_rows
+from tests.support import real
 from tests.support.paced_server import PacedServer, Sent, total_tps
 from tests.trial.driver import config, run_trial, running_server, serve, spec
 
@@ -29,7 +32,7 @@ _TOKENIZER = {
 def run() -> list[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        return [_error_row(folder, True), _error_row(folder, False)]
+        return [_error_row(folder, True), _error_row(folder, False), _real_row(folder)]
 
 
 def _waves(server: PacedServer) -> list[list[Sent]]:
@@ -50,6 +53,19 @@ def _error_row(folder: Path, token_ids: bool) -> Row:
     counts = "token ids" if token_ids else "only a final count"
     what = f"Error of the rate at 1, 8 and 32 streams, three tokens an event, {counts}"
     return Row(what, "under 1%", measured, all(abs(ratio - 1) < 0.01 for ratio in decode + total))
+
+
+def _real_row(folder: Path) -> Row:
+    model = real.model_file()
+    engine = Engine(type="llama.cpp", release="b9222", backend="cpu")
+    asked = spec(config(engine, model.name, args={"t": 1, "c": 512}), serve((1,), 48, repeats=3))
+    policy = Policy(model_dirs=(model.parent,), keep_free_ram=0)
+    result = run_trial(folder, policy, asked, cache=real.cache_dir())
+    # The server's clock starts at the first token, as ours does.
+    own = median((x.completion_tokens - 1) / x.engine_decode_time for x in result.replies)
+    ratio = result.metrics["decode_tps@1"] / own
+    what = "Error of the rate on real llama.cpp, against the server's own clock"
+    return Row(what, "under 3%", _errors([ratio]), abs(ratio - 1) < 0.03)
 
 
 def _errors(ratios: list[float]) -> str:

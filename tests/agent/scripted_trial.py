@@ -47,7 +47,7 @@ def prepare(spec):
 
 def wait(spec):
     def meanwhile():
-        if spec.variant == "crowded":
+        if spec.variant in ("crowded", "beside-containers"):
             say(telemetry=Telemetry(trial_id=spec.id, sample=Sample(other_load=os.cpu_count())))
 
     return "ok" if held(spec, meanwhile) else "interrupted"
@@ -55,9 +55,13 @@ def wait(spec):
 
 def run(spec):
     result = TrialResult(trial_id=spec.id, outcome="ok")
-    say(progress=Progress(trial_id=spec.id, phase="load"))
+    say(
+        progress=Progress(
+            trial_id=spec.id, phase="load", hides_load=spec.variant == "beside-containers"
+        )
+    )
     match spec.variant:
-        case "wait" | "crowded":
+        case "wait" | "crowded" | "beside-containers":
             result.outcome = wait(spec)
         case "flood":
             for _ in range(2000):

@@ -83,6 +83,12 @@ def test_battery_load_and_sleep_interrupt(agent, controller, tmp_path):
     controller.wait_until_unavailable("on battery")
     machine.plug_in()
 
+    begin(agent, controller, "its-own", "beside-containers")
+    heard = len(controller.received("telemetry"))
+    until(lambda: len(controller.received("telemetry")) > heard + 30)
+    agent.release("its-own")
+    assert controller.result("after-its-own").outcome == "ok"
+
     begin(agent, controller, "b", "crowded")
     assert_interrupted(agent, controller, "b", "using the machine")
 

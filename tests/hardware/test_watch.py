@@ -1,19 +1,24 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from arcfleet_agent.hardware import watch
+from arcfleet_agent.hardware.gpus.intel import card as intel_card
 from arcfleet_agent.hardware.processes import ProcessTree
 from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from tests.hardware.conftest import FIRST, SECOND
 from tests.hardware.trials import GiB, Trial
 from tests.simulation import holdings, machine
+from tests.simulation.kernel import answers
 from tests.simulation.kernel.answers import BUSY_WATTS, DESKTOP_PINNED
 from tests.simulation.machine import B60, B70, MiB
 from tests.support.waiting import until
@@ -41,7 +46,20 @@ def reading(trial, field):
     return next(s.cards[0] for s in trial.samples[count:] if s.cards[0].HasField(field))
 
 
-def test_a_trial_on_two_cards(enter, hold, tmp_path):
+@pytest.fixture
+def instant_readings(monkeypatch):
+    """No time passes between a simulated counter's reading and the driver's look at the clock."""
+    reader = threading.local()
+
+    def monotonic():
+        reader.now = time.monotonic()
+        return reader.now
+
+    monkeypatch.setattr(answers, "time", SimpleNamespace(monotonic=monotonic, sleep=time.sleep))
+    monkeypatch.setattr(intel_card, "monotonic", lambda: reader.now)
+
+
+def test_a_trial_on_two_cards(enter, hold, tmp_path, instant_readings):
     first, second = enter(machine.dual_b60).cards
     trial = Trial(tmp_path).launch()
     hold(first, vram=12 * GiB, pinned=11 * GiB, host=3 * GiB, busy=True)
@@ -52,7 +70,7 @@ def test_a_trial_on_two_cards(enter, hold, tmp_path):
     card = reading(trial, "power")
     end = trial.now()
     assert (card.clock, card.temperature, card.throttled) == (2.4e9, 68, False)
-    assert trial.watch.energy(start, end) == pytest.approx(2 * BUSY_WATTS * (end - start), rel=0.5)
+    assert trial.watch.energy(start, end) == pytest.approx(2 * BUSY_WATTS * (end - start), rel=0.01)
     assert trial.watch.energy(-5, end) is None
     hold()
     result = trial.finish()

@@ -39,19 +39,28 @@ def total_tps(wave):
 class PacedServer(ThreadingHTTPServer):
     """Without `token_ids`, only its last event says how many tokens there were.
 
-    `fault(handler, request)` may answer in its place, and then returns True.
+    `fault(handler, request)` may answer in its place, and then returns True. With `notes`, each
+    event says when it was due, for tests/simulation/kernel/trial_clock.py.
     """
 
     request_queue_size = 256
 
     def __init__(
-        self, pace=300.0, token_ids=False, wait=0.02, fault=None, port=0, key="", tokens_per_event=3
+        self,
+        pace=300.0,
+        token_ids=False,
+        wait=0.02,
+        fault=None,
+        port=0,
+        key="",
+        tokens_per_event=3,
+        notes=False,
     ):
         super().__init__(("127.0.0.1", port), Handler)
         self.pace, self.token_ids, self.wait = pace, token_ids, wait
         self.fault, self.key, self.tokens_per_event = fault, key, tokens_per_event
         self.pages = {"/v1/models": json.dumps({"data": [{"id": "paced"}]})}
-        self.sent = []
+        self.sent, self.notes = [], notes
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
     def __enter__(self):
@@ -102,8 +111,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
 
-    def event(self, body):
-        data = f"data: {body if isinstance(body, str) else json.dumps(body)}\n\n".encode()
+    def event(self, body, note=""):
+        data = f"{note}data: {body if isinstance(body, str) else json.dumps(body)}\n\n".encode()
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def end_stream(self):
@@ -119,16 +128,17 @@ class Handler(BaseHTTPRequestHandler):
     def _stream(self, sent):
         server, wanted = self.server, sent.request["max_tokens"]
         self.begin_stream()
-        self.event({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
+        opening = {"index": 0, "delta": {"role": "assistant", "content": ""}}
+        self.event({"choices": [opening]}, ": due 0\n" * server.notes)
         for before in range(0, wanted, server.tokens_per_event):
             so_far = min(before + server.tokens_per_event, wanted)
             choice = {"index": 0, "delta": {"content": _text(before, so_far)}}
             if server.token_ids:
                 choice["token_ids"] = list(range(before, so_far))
-            due = sent.received + server.wait + before / server.pace
-            time.sleep(max(0, due - time.monotonic()))
+            due = server.wait + before / server.pace
+            time.sleep(max(0, sent.received + due - time.monotonic()))
             sent.events.append((time.monotonic(), so_far - before))
-            self.event({"choices": [choice]})
+            self.event({"choices": [choice]}, f": due {due:.9f}\n" * server.notes)
         self.event({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
         self.event({"choices": [], "usage": _usage(sent.request, wanted)})
         self.end_stream()

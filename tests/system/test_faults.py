@@ -227,7 +227,7 @@ def test_healthz_and_status_say_that_the_scheduler_is_stopped(scene):
         store.execute("BEGIN IMMEDIATE")
         scheduler.suspend()
     try:
-        assert "the scheduler is not answering" in until(scene.trouble, "/healthz", 30)
+        assert "the scheduler is not answering" in until(scene.trouble, "/healthz")
         assert "the scheduler is not answering" in scene.fleet.client.status(job).reason
     finally:
         scheduler.resume()
@@ -240,7 +240,7 @@ def test_healthz_says_that_the_store_is_locked(scene):
     until(lambda: not scene.trouble())
     with closing(sqlite3.connect(scene.fleet.home / "controller" / STORE, timeout=60)) as store:
         store.execute("BEGIN IMMEDIATE")
-        assert "write lock" in until(scene.trouble, "/healthz", 30)
+        assert "write lock" in until(scene.trouble, "/healthz")
     until(lambda: not scene.trouble())
     assert "write lock" in scene.printed()
 
@@ -262,8 +262,8 @@ def test_a_store_that_cannot_be_written_refuses_work_loses_nothing_and_recovers(
             "results to wait in the spool",
         )
         until(lambda: scene.metric("arcfleet_store_failures_total") >= 2)
-        until(lambda: "starting again from the store" in scene.printed(), "the log", 30)
-        until(lambda: "the store failed" in scene.trouble(), "/healthz", 30)
+        until(lambda: "starting again from the store" in scene.printed(), "the log")
+        until(lambda: "the store failed" in scene.trouble(), "/healthz")
         status = scene.fleet.client.status(job)
         assert "the store failed" in status.reason
         assert [place.reason for place in status.rigs] == ["it waits for the controller"]

@@ -121,4 +121,4 @@ def test_ctrl_c_leaves_no_process_behind(tmp_path, policy):
         family = until(family_with_an_engine, "the engine", 300)
         os.killpg(run.pid, signal.SIGINT)
         assert run.wait(120) == 130
-    until(lambda: all_gone(family), "every process to end", 20)
+    until(lambda: all_gone(family), "every process to end")

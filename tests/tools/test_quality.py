@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from arcfleet.local import LocalFleet
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_controller.spec.plan import read_plan
 from tests.analysis.making import report_of, run_rig
 from tests.support import real
+from tests.tools.real_fleet import job_runner
 from tests.trial.driver import run_trial, spec
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -56,20 +56,7 @@ def run_job(tmp_path_factory):
     quantize = [real.llama_bin() / "llama-quantize", "--allow-requantize", "q8_0.gguf"]
     quantize += ["q4_k_m.gguf", "Q4_K_M", "1"]
     subprocess.run(quantize, cwd=models, check=True, capture_output=True)
-    (folder / "policy.yaml").write_text(f"model_dirs: [{models}]\ngpus: []\n")
-    env = {"ARCFLEET_CACHE": str(real.cache_dir()), "ARCFLEET_LOCK": str(folder / "lock")}
-    with LocalFleet(folder / "fleet", env) as fleet:
-        fleet.add_rig("here", folder / "policy.yaml")
-
-        def run_job(text):
-            job = fleet.client.submit_text(text, "job.yaml")
-            fleet.client.wait(job.id)
-            report = fleet.client.report(job.id)
-            print(*report["answer"], sep="\n")
-            for each in report["results"]:
-                print(each["variant"], each["quality"], each["facts"].get("quality_method"))
-            return report, {each["variant"]: each for each in report["results"]}
-
+    with job_runner(folder) as run_job:
         yield run_job
 
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from arcfleet.local import LocalFleet
 from tests.support import real
 from tests.support.damage import damaged_copy
+from tests.tools.real_fleet import job_runner
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -41,17 +41,7 @@ def run_job(tmp_path_factory):
     (folder / "models").mkdir()
     shutil.copy(real.model_file(), folder / "models" / "model.gguf")
     damaged_copy(real.model_file(), folder / "models" / "damaged.gguf", "loop")
-    (folder / "policy.yaml").write_text(f"model_dirs: [{folder / 'models'}]\ngpus: []\n")
-    env = {"ARCFLEET_CACHE": str(real.cache_dir()), "ARCFLEET_LOCK": str(folder / "lock")}
-    with LocalFleet(folder / "fleet", env) as fleet:
-        fleet.add_rig("here", folder / "policy.yaml")
-
-        def run_job(text):
-            job = fleet.client.submit_text(text, "job.yaml")
-            fleet.client.wait(job.id)
-            report = fleet.client.report(job.id)
-            return report, {each["variant"]: each for each in report["results"]}
-
+    with job_runner(folder) as run_job:
         yield run_job
 
 

@@ -36,14 +36,18 @@ def run(tmp_path):
     return run
 
 
-def test_the_decode_rate_is_within_three_percent_of_the_servers_own(run):
+def test_a_real_server_is_checked_and_timed(run):
+    """`benchmarks.probe_accuracy` holds the rate to within 3% of the server's own."""
     result = run({"c": 512, "fa": "on"}, serve(max_tokens=48, repeats=3), checks=[CHECK])
     check, *timed = result.replies
     assert (result.outcome, "Paris" in check.text) == ("ok", True)
     assert {len(step.top) for step in check.steps} == {5}
-    # The server's clock starts at the first token, as ours does.
-    own = median((reply.completion_tokens - 1) / reply.engine_decode_time for reply in timed)
-    assert result.metrics["decode_tps@1"] == pytest.approx(own, rel=0.03)
+    assert result.metrics["decode_tps@1"] == pytest.approx(median(x.decode_tps for x in timed))
+    lasted = result.phases[-1].end - result.phases[-1].start
+    for reply in timed:
+        # A busy machine can delay tokens, but must never flatter their rate.
+        own = reply.completion_tokens / reply.engine_decode_time
+        assert reply.completion_tokens / lasted < reply.decode_tps <= 1.05 * own
     assert {reply.cached_tokens for reply in timed} == {0}
     assert (result.facts["flash_attention"], result.facts["speculation"]) == ("on", "off")
     assert result.metrics["rss_peak"] > 100 << 20

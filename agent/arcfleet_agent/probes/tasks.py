@@ -78,8 +78,8 @@ def measure(probe: Probe, session: Session) -> None:
         except OSError as error:
             cause = f"cannot listen on Docker's bridge for the task containers: {error.strerror}"
             raise TrialEnded(Outcome.RIG_ERROR, cause) from error
-        stack.enter_context(session.phase(phase, len(suite.tasks)))
         stack.enter_context(_beside_containers(session))
+        stack.enter_context(session.phase(phase, len(suite.tasks)))
         url = f"http://{gateway}:{port}{base}"
         options, env = _options(probe, model, url), _environment(url, endpoint.key)
         session.log.hide(endpoint.key)

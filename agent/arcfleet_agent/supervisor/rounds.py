@@ -6,14 +6,17 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from arcfleet_agent import machine_lock
-from arcfleet_agent.hardware.host import boot_id, on_battery
+from arcfleet_agent.hardware.host import boot_id
 from arcfleet_agent.orders import Order
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.supervisor.availability import OfferedMachine
-from arcfleet_agent.supervisor.sleep_inhibitor import inhibit_sleep
 from arcfleet_agent.supervisor.spool import Spool
-from arcfleet_agent.supervisor.trial_process import FETCHING_PHASES, ProcessExit, TrialProcess
+from arcfleet_agent.supervisor.trial_process import (
+    FETCHING_PHASES,
+    ProcessExit,
+    TrialProcess,
+    take_machine,
+)
 from arcfleet_agent.supervisor.tuning import Tuning
 from arcfleet_proto import artifacts
 from arcfleet_proto.home import agent_dir, cache_dir
@@ -118,7 +121,7 @@ class RoundRunner:
         for spec in self._active:
             engine = spec.config.engine
             own = self._rig.policy.engines.get(engine.local)
-            if (own and own.url) or any(probe.HasField("tasks") for probe in spec.probes):
+            if (own and own.url) or self.progress.hides_load:
                 return True
             if engine.image and self.progress.phase in FETCHING_PHASES:
                 return True
@@ -127,8 +130,6 @@ class RoundRunner:
     async def run(self) -> None:
         work = asyncio.create_task(self._run_under_lock())
         stopped = asyncio.create_task(self._stopped.wait())
-        awake = asyncio.create_task(inhibit_sleep(lambda: on_battery(self._rig.sources)))
-        work.add_done_callback(lambda _: awake.cancel())
         await asyncio.wait([work, stopped], return_when=asyncio.FIRST_COMPLETED)
         stopped.cancel()
         if work.done() or self.holds_lock:
@@ -137,7 +138,7 @@ class RoundRunner:
             work.cancel()
 
     async def _run_under_lock(self) -> None:
-        async with machine_lock.hold(self._say_waiting) as lock:
+        async with take_machine(self._rig.sources, self._say_waiting) as lock:
             self.holds_lock = True
             if await self._recheck_permission():
                 await self._prepare(lock)
@@ -167,7 +168,7 @@ class RoundRunner:
             if spec.id in results:
                 await self._finish(spec, results[spec.id])
             elif ending.status != 0 or ending.overran:
-                await self._finish(spec, _failure(ending, Outcome.RIG_ERROR))
+                await self._finish(spec, ending.failure(Outcome.RIG_ERROR))
         prepared.add(self.open.values(), policy)
         if self._fetched:
             await self._rig.surveyor.refresh(hardware=True)
@@ -184,13 +185,13 @@ class RoundRunner:
         result = results.get(spec.id)
         if result is None:
             result = known
-            result.MergeFrom(_failure(ending, Outcome.HUNG))
+            result.MergeFrom(ending.failure(Outcome.HUNG))
             result.duration = time.monotonic() - began
         cut_short = spec.id not in results or result.outcome == Outcome.INTERRUPTED
         if self._stop and (cut_short or self._stop.spoils):
             result.outcome, result.cause = self._stop.outcome, self._stop.cause
         elif cut_short and ending.overran:
-            result.MergeFrom(_failure(ending, Outcome.HUNG))
+            result.MergeFrom(ending.failure(Outcome.HUNG))
         if ending.status is None:
             result.rig_fault = result.rig_fault or "a trial's process cannot be killed"
         # A trial with a break in it pairs with neither neighbour.
@@ -263,17 +264,7 @@ class RoundRunner:
         }
 
 
-def _failure(ending: ProcessExit, if_overran: Outcome) -> TrialResult:
-    if ending.overran:
-        return TrialResult(outcome=if_overran, cause="its process overran the deadline")
-    return TrialResult(
-        outcome=Outcome.RIG_ERROR,
-        cause=f"the agent's trial process ended with status {ending.status} and no result",
-        evidence=ending.errors.rpartition("\n")[2],
-        log=ending.errors,
-    )
-
-
 def _needs(spec: TrialSpec) -> tuple[str, ...]:
-    tasks = (f"{probe.tasks}{probe.generic}" for probe in spec.probes)
-    return spec.config.engine.type, *artifacts.keys(spec.config), *filter(None, tasks)
+    # A kind of probe may need more of an engine's programs.
+    kinds = (probe.generic.kind or probe.WhichOneof("kind") or "" for probe in spec.probes)
+    return spec.config.engine.type, *artifacts.keys(spec.config), *sorted(set(kinds))

@@ -5,16 +5,22 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from arcfleet_agent import machine_lock
+from arcfleet_agent.hardware.host import on_battery
+from arcfleet_agent.hardware.sources import Sources
 from arcfleet_agent.orders import FRAME_HEADER, Order
+from arcfleet_agent.supervisor.sleep_inhibitor import inhibit_sleep
 from arcfleet_agent.supervisor.tuning import Tuning
+from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.states import Stage
 from arcfleet_proto.v1.agent_pb2 import FromAgent
+from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _TIME_TO_DIE = 10.0
 _LARGEST_FRAME = 64 << 20
@@ -28,6 +34,28 @@ class ProcessExit:
     status: int | None
     overran: bool
     errors: str
+
+    def failure(self, if_overran: Outcome) -> TrialResult:
+        """Makes the result of a trial that gave none."""
+        if self.overran:
+            return TrialResult(outcome=if_overran, cause="its process overran the deadline")
+        return TrialResult(
+            outcome=Outcome.RIG_ERROR,
+            cause=f"the agent's trial process ended with status {self.status} and no result",
+            evidence=self.errors.rpartition("\n")[2],
+            log=self.errors,
+        )
+
+
+@asynccontextmanager
+async def take_machine(sources: Sources, on_wait: Callable[[], None]) -> AsyncIterator[int]:
+    """Keeps the machine awake, and yields its lock for `TrialProcess.run`."""
+    awake = asyncio.create_task(inhibit_sleep(lambda: on_battery(sources)))
+    try:
+        async with machine_lock.hold(on_wait) as lock:
+            yield lock
+    finally:
+        awake.cancel()
 
 
 class TrialProcess:

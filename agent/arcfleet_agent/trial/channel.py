@@ -34,7 +34,13 @@ class Channel:
         self._writer.start()
 
     def progress(
-        self, trial_id: str, phase: str, detail: str = "", done: int = 0, total: int = 0
+        self,
+        trial_id: str,
+        phase: str,
+        detail: str = "",
+        done: int = 0,
+        total: int = 0,
+        hides_load: bool = False,
     ) -> None:
         last_trial, last_phase, last_time = self._last_progress
         now = time.monotonic()
@@ -42,6 +48,7 @@ class Channel:
         if is_news or now - last_time >= _PROGRESS_INTERVAL:
             self._last_progress = (trial_id, phase, now)
             step = Progress(trial_id=trial_id, phase=phase, detail=detail, done=done, total=total)
+            step.hides_load = hides_load
             self._offer(FromAgent(progress=step))
 
     def telemetry(self, trial_id: str, sample: Sample) -> None:

@@ -2,7 +2,6 @@
 
 import time
 import traceback
-from functools import partial
 from itertools import takewhile
 
 from arcfleet_agent.engines import failures
@@ -58,7 +57,11 @@ class TrialRun:
             kill=lambda: self._host.kill(),
         )
         self._host: EngineHost = EngineHost(engine, self._watch, limits, log, result)
-        report = partial(channel.progress, result.trial_id)
+
+        def report(phase: str, detail: str, done: int, total: int) -> None:
+            hides_load = not self._watch.counts_other_load
+            channel.progress(result.trial_id, phase, detail, done, total, hides_load)
+
         self._session = Session(self._host, self._watch, limits, log, result, self._live, report)
 
     def run(self) -> None:

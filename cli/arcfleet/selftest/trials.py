@@ -10,16 +10,13 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from arcfleet_agent import machine_lock
 from arcfleet_agent.hardware.capture import capture
 from arcfleet_agent.hardware.gpus import registry
-from arcfleet_agent.hardware.host import on_battery
 from arcfleet_agent.hardware.sources import Sources
 from arcfleet_agent.orders import Order
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.scrub import Scrubber
-from arcfleet_agent.supervisor.sleep_inhibitor import inhibit_sleep
-from arcfleet_agent.supervisor.trial_process import TrialProcess
+from arcfleet_agent.supervisor.trial_process import TrialProcess, take_machine
 from arcfleet_agent.supervisor.tuning import Tuning
 from arcfleet_agent.survey.inventory import inventory
 from arcfleet_controller.pinning import pin
@@ -77,12 +74,8 @@ class Selftest:
         waiting = Progress(
             phase=Stage.WAIT, detail="until the agent on this machine ends its round"
         )
-        awake = asyncio.create_task(inhibit_sleep(lambda: on_battery(self._sources)))
-        try:
-            async with machine_lock.hold(lambda: show(self._targets[0], waiting)) as lock:
-                return [await self._run_one(each, state_dir, lock, show) for each in self._targets]
-        finally:
-            awake.cancel()
+        async with take_machine(self._sources, lambda: show(self._targets[0], waiting)) as lock:
+            return [await self._run_one(each, state_dir, lock, show) for each in self._targets]
 
     async def _run_one(
         self, target: Target, state_dir: Path, lock: int, show: Callable[[Target, Progress], None]
@@ -111,8 +104,7 @@ class Selftest:
         process = TrialProcess(_LONGEST_SILENCE, deliver, self._tuning)
         ending = await process.run(order, lock, asyncio.Event())
         if not result.outcome:
-            result.outcome, result.log = Outcome.RIG_ERROR, ending.errors
-            result.cause = f"the trial's process ended with status {ending.status} and no result"
+            result.CopyFrom(ending.failure(Outcome.HUNG))
         result.ClearField("rig")
         self._scrubber.message(result)
         readings = await under_load[0] if under_load else None

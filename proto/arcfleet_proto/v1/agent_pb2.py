@@ -26,7 +26,7 @@ from arcfleet_proto.v1 import rig_pb2 as arcfleet__proto_dot_v1_dot_rig__pb2
 from arcfleet_proto.v1 import trial_pb2 as arcfleet__proto_dot_v1_dot_trial__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61rcfleet_proto/v1/agent.proto\x12\x0b\x61rcfleet.v1\x1a\x1b\x61rcfleet_proto/v1/rig.proto\x1a\x1d\x61rcfleet_proto/v1/trial.proto\"9\n\x0bJoinRequest\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"6\n\tJoinReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"\x0e\n\x0cLeaveRequest\"\x0c\n\nLeaveReply\"3\n\x11OwnResultsRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\"\x1a\n\nOwnResults\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xaf\x02\n\tFromAgent\x12#\n\x03rig\x18\x01 \x01(\x0b\x32\x14.arcfleet.v1.RigInfoH\x00\x12#\n\x05state\x18\x02 \x01(\x0b\x32\x12.arcfleet.v1.StateH\x00\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x18.arcfleet.v1.TrialResultH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.arcfleet.v1.HeartbeatH\x00\x12)\n\x08progress\x18\x05 \x01(\x0b\x32\x15.arcfleet.v1.ProgressH\x00\x12+\n\ttelemetry\x18\x06 \x01(\x0b\x32\x16.arcfleet.v1.TelemetryH\x00\x12\x1f\n\x03log\x18\x07 \x01(\x0b\x32\x10.arcfleet.v1.LogH\x00\x42\x06\n\x04\x62ody\"e\n\x05State\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x10\n\x08round_id\x18\x02 \x01(\t\x12\x13\n\x0bunavailable\x18\x03 \x01(\t\x12\x13\n\x0bquarantined\x18\x04 \x01(\x08\x12\x10\n\x08stopping\x18\x05 \x01(\x08\"B\n\tHeartbeat\x12!\n\x04idle\x18\x01 \x01(\x0b\x32\x13.arcfleet.v1.Sample\x12\x12\n\nlive_pause\x18\x02 \x01(\x01\"X\n\x08Progress\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04\x64one\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x05 \x01(\x04\"B\n\tTelemetry\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12#\n\x06sample\x18\x02 \x01(\x0b\x32\x13.arcfleet.v1.Sample\"%\n\x03Log\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xb3\x01\n\x07ToAgent\x12#\n\x05round\x18\x01 \x01(\x0b\x32\x12.arcfleet.v1.RoundH\x00\x12%\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x13.arcfleet.v1.CancelH\x00\x12\'\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.arcfleet.v1.ReceiptH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.arcfleet.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\"\\\n\x05Round\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x04\x12&\n\x06trials\x18\x03 \x03(\x0b\x32\x16.arcfleet.v1.TrialSpec\x12\x0f\n\x07prompts\x18\x04 \x03(\t\"\x1a\n\x06\x43\x61ncel\x12\x10\n\x08round_id\x18\x01 \x01(\t\",\n\x07Receipt\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t2\x85\x02\n\x05\x46leet\x12\x38\n\x04Join\x12\x18.arcfleet.v1.JoinRequest\x1a\x16.arcfleet.v1.JoinReply\x12;\n\x05Leave\x12\x19.arcfleet.v1.LeaveRequest\x1a\x17.arcfleet.v1.LeaveReply\x12;\n\x07\x43onnect\x12\x16.arcfleet.v1.FromAgent\x1a\x14.arcfleet.v1.ToAgent(\x01\x30\x01\x12H\n\rGetOwnResults\x12\x1e.arcfleet.v1.OwnResultsRequest\x1a\x17.arcfleet.v1.OwnResultsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61rcfleet_proto/v1/agent.proto\x12\x0b\x61rcfleet.v1\x1a\x1b\x61rcfleet_proto/v1/rig.proto\x1a\x1d\x61rcfleet_proto/v1/trial.proto\"9\n\x0bJoinRequest\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"6\n\tJoinReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"\x0e\n\x0cLeaveRequest\"\x0c\n\nLeaveReply\"3\n\x11OwnResultsRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\"\x1a\n\nOwnResults\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xaf\x02\n\tFromAgent\x12#\n\x03rig\x18\x01 \x01(\x0b\x32\x14.arcfleet.v1.RigInfoH\x00\x12#\n\x05state\x18\x02 \x01(\x0b\x32\x12.arcfleet.v1.StateH\x00\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x18.arcfleet.v1.TrialResultH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.arcfleet.v1.HeartbeatH\x00\x12)\n\x08progress\x18\x05 \x01(\x0b\x32\x15.arcfleet.v1.ProgressH\x00\x12+\n\ttelemetry\x18\x06 \x01(\x0b\x32\x16.arcfleet.v1.TelemetryH\x00\x12\x1f\n\x03log\x18\x07 \x01(\x0b\x32\x10.arcfleet.v1.LogH\x00\x42\x06\n\x04\x62ody\"e\n\x05State\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x10\n\x08round_id\x18\x02 \x01(\t\x12\x13\n\x0bunavailable\x18\x03 \x01(\t\x12\x13\n\x0bquarantined\x18\x04 \x01(\x08\x12\x10\n\x08stopping\x18\x05 \x01(\x08\"B\n\tHeartbeat\x12!\n\x04idle\x18\x01 \x01(\x0b\x32\x13.arcfleet.v1.Sample\x12\x12\n\nlive_pause\x18\x02 \x01(\x01\"l\n\x08Progress\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04\x64one\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x05 \x01(\x04\x12\x12\n\nhides_load\x18\x06 \x01(\x08\"B\n\tTelemetry\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12#\n\x06sample\x18\x02 \x01(\x0b\x32\x13.arcfleet.v1.Sample\"%\n\x03Log\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xb3\x01\n\x07ToAgent\x12#\n\x05round\x18\x01 \x01(\x0b\x32\x12.arcfleet.v1.RoundH\x00\x12%\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x13.arcfleet.v1.CancelH\x00\x12\'\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.arcfleet.v1.ReceiptH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.arcfleet.v1.HeartbeatH\x00\x42\x06\n\x04\x62ody\"\\\n\x05Round\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x04\x12&\n\x06trials\x18\x03 \x03(\x0b\x32\x16.arcfleet.v1.TrialSpec\x12\x0f\n\x07prompts\x18\x04 \x03(\t\"\x1a\n\x06\x43\x61ncel\x12\x10\n\x08round_id\x18\x01 \x01(\t\",\n\x07Receipt\x12\x10\n\x08trial_id\x18\x01 \x01(\t\x12\x0f\n\x07refusal\x18\x02 \x01(\t2\x85\x02\n\x05\x46leet\x12\x38\n\x04Join\x12\x18.arcfleet.v1.JoinRequest\x1a\x16.arcfleet.v1.JoinReply\x12;\n\x05Leave\x12\x19.arcfleet.v1.LeaveRequest\x1a\x17.arcfleet.v1.LeaveReply\x12;\n\x07\x43onnect\x12\x16.arcfleet.v1.FromAgent\x1a\x14.arcfleet.v1.ToAgent(\x01\x30\x01\x12H\n\rGetOwnResults\x12\x1e.arcfleet.v1.OwnResultsRequest\x1a\x17.arcfleet.v1.OwnResultsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,19 +52,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEAT']._serialized_start=741
   _globals['_HEARTBEAT']._serialized_end=807
   _globals['_PROGRESS']._serialized_start=809
-  _globals['_PROGRESS']._serialized_end=897
-  _globals['_TELEMETRY']._serialized_start=899
-  _globals['_TELEMETRY']._serialized_end=965
-  _globals['_LOG']._serialized_start=967
-  _globals['_LOG']._serialized_end=1004
-  _globals['_TOAGENT']._serialized_start=1007
-  _globals['_TOAGENT']._serialized_end=1186
-  _globals['_ROUND']._serialized_start=1188
-  _globals['_ROUND']._serialized_end=1280
-  _globals['_CANCEL']._serialized_start=1282
-  _globals['_CANCEL']._serialized_end=1308
-  _globals['_RECEIPT']._serialized_start=1310
-  _globals['_RECEIPT']._serialized_end=1354
-  _globals['_FLEET']._serialized_start=1357
-  _globals['_FLEET']._serialized_end=1618
+  _globals['_PROGRESS']._serialized_end=917
+  _globals['_TELEMETRY']._serialized_start=919
+  _globals['_TELEMETRY']._serialized_end=985
+  _globals['_LOG']._serialized_start=987
+  _globals['_LOG']._serialized_end=1024
+  _globals['_TOAGENT']._serialized_start=1027
+  _globals['_TOAGENT']._serialized_end=1206
+  _globals['_ROUND']._serialized_start=1208
+  _globals['_ROUND']._serialized_end=1300
+  _globals['_CANCEL']._serialized_start=1302
+  _globals['_CANCEL']._serialized_end=1328
+  _globals['_RECEIPT']._serialized_start=1330
+  _globals['_RECEIPT']._serialized_end=1374
+  _globals['_FLEET']._serialized_start=1377
+  _globals['_FLEET']._serialized_end=1638
 # @@protoc_insertion_point(module_scope)

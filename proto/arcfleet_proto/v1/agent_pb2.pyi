@@ -270,6 +270,7 @@ class Progress(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    HIDES_LOAD_FIELD_NUMBER: _builtins.int
     trial_id: _builtins.str
     phase: _builtins.str
     """"download", "build", or one of the trial's phases"""
@@ -278,6 +279,8 @@ class Progress(_message.Message):
     """bytes of a download, steps of a build, requests of a probe"""
     total: _builtins.int
     """0 when unknown"""
+    hides_load: _builtins.bool
+    """processes outside the agent's work for the trial"""
     def __init__(
         self,
         *,
@@ -286,10 +289,11 @@ class Progress(_message.Message):
         detail: _builtins.str = ...,
         done: _builtins.int = ...,
         total: _builtins.int = ...,
+        hides_load: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "done", b"done", "phase", b"phase", "total", b"total", "trial_id", b"trial_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "done", b"done", "hides_load", b"hides_load", "phase", b"phase", "total", b"total", "trial_id", b"trial_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

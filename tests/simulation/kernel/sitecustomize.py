@@ -36,7 +36,9 @@ def _open_simulated(path, *arguments, **options):
 if os.path.exists(f"{_ROOT}/state.json"):
     os.open = _open_simulated
     fcntl.ioctl = lambda *arguments: (_kernel().ioctl if _kernels else _ioctl)(*arguments)
-    if "arcfleet_agent.trial" in sys.orig_argv:
-        import trial_clock
+if "arcfleet_agent.trial" in sys.orig_argv:
+    import trial_clock
 
-        trial_clock.install(_ROOT)
+    trial_clock.follow_streams()
+    if _ROOT:
+        trial_clock.skip_hangs(_ROOT)

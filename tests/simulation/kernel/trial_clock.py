@@ -1,4 +1,4 @@
-"""Gives a trial on a simulated machine the stand-ins' clock, so that a busy host moves no figure.
+"""Gives a trial the stand-ins' clock, so that a busy host moves no figure.
 
 It imitates no upstream program. A stand-in notes in its stream when each event was due, and the
 thread that reads the stream takes that for the time. A planted hang uses up the wait for a start.
@@ -46,8 +46,11 @@ def _read_and_set_the_clock(response, size=-1):
     return data
 
 
-def install(root):
+def follow_streams():
     time.monotonic, HTTPResponse.read1 = _now, _read_and_set_the_clock
+
+
+def skip_hangs(root):
     hung = f"{root}/engine-hung"
     with suppress(FileNotFoundError):
         os.unlink(hung)
