@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-SIDE_BY_SIDE = -n 2 --dist loadgroup --no-loadscope-reorder
+SIDE_BY_SIDE = --dist loadgroup --no-loadscope-reorder
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto \
 	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
@@ -15,16 +15,17 @@ COMPILE = @$(BIN)/python -m compileall -q proto agent controller cli tests/simul
 demo: $(READY)
 	@$(BIN)/arcfleet demo
 
+# Many of these tests wait for a lease or a time limit, so four workers suit two cores.
 test: $(READY)
 	$(COMPILE)
-	$(BIN)/pytest $(SIDE_BY_SIDE) --durations=10
+	$(BIN)/pytest -n 4 $(SIDE_BY_SIDE) --durations=10
 
 test-fleet test-tools: $(READY)
 	$(COMPILE)
-	$(BIN)/pytest $(SIDE_BY_SIDE) --durations=10 tests/$(@:test-%=%)
+	$(BIN)/pytest -n 2 $(SIDE_BY_SIDE) --durations=10 tests/$(@:test-%=%)
 
 quick: $(READY)
-	$(BIN)/pytest $(SIDE_BY_SIDE) -q -m "not slow"
+	$(BIN)/pytest -n 2 $(SIDE_BY_SIDE) -q -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

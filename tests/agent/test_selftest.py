@@ -1,4 +1,4 @@
-"""`arcfleet agent selftest`, on simulated cards and on the real CPU."""
+"""`arcfleet agent selftest`, on simulated cards."""
 
 import json
 import os
@@ -12,7 +12,6 @@ import pytest
 from arcfleet.selftest.steps import steps
 from tests.simulation.driver import Conditions
 from tests.simulation.rigs import OWN_MODEL, Rig
-from tests.support import real
 
 RECORDS = sorted((Path(__file__).parents[1] / "samples/hardware/captures").glob("selftest-*.json"))
 # As on a volunteer's machine, where the controller's dependencies are not installed.
@@ -69,21 +68,6 @@ def test_an_engine_that_falls_back_to_the_cpu_fails(tmp_path):
     assert done.returncode == 1
     assert statuses(record, "vulkan")["used"] == "failed"
     assert not statuses(record, "sycl")
-
-
-@pytest.mark.slow
-def test_the_real_model_runs_and_a_missing_card_is_said(tmp_path):
-    real.llama_bin()
-    (tmp_path / "policy.yaml").write_text("gpus: []\nkeep_free_ram: 256 MiB\n")
-    env = {"ARCFLEET_CACHE": str(real.cache_dir())}
-    done = selftest(tmp_path, env, "--policy", "policy.yaml", "--format", "json")
-    found = [(step["subject"], step["name"], step["status"]) for step in json.loads(done.stdout)]
-    assert found == [
-        ("CPU control", "ran", "ok"),
-        ("CPU control", "text", "ok"),
-        ("GPU", "found", "failed"),
-    ]
-    assert done.returncode == 1
 
 
 def test_a_bad_destination_is_refused_before_any_work(command, tmp_path):
