@@ -7,6 +7,9 @@ from pathlib import Path
 from tests.simulation import models
 from tests.support import paced_server
 
+# As with a real build, a rig asks for it once and keeps the answer.
+_HELP = r"--port PORT\n--seed SEED\n"
+
 
 def furnish(folder: Path, load_seconds: float = 0, sandbox: bool = True) -> Path:
     """Returns the policy that offers them as `{local: instant}` and `local:m.gguf`."""
@@ -16,7 +19,8 @@ def furnish(folder: Path, load_seconds: float = 0, sandbox: bool = True) -> Path
     python = Path(sys.executable).resolve()
     load = f'case "$*" in *--port*) sleep {load_seconds};; esac\n' if load_seconds else ""
     (engine / "llama-server").write_text(
-        f'#!/bin/sh\n[ "$1" != --help ] || exit 1\necho "launched $(date +%s.%N)"\n{load}'
+        f'#!/bin/sh\n[ "$1" != --help ] || exec printf -- "{_HELP}"\n'
+        f'[ "$1" != --version ] || exit\necho "launched $(date +%s.%N)"\n{load}'
         f'exec {python} -S {engine}/instant_engine.py "$@"\n'
     )
     (engine / "llama-server").chmod(0o755)

@@ -19,7 +19,7 @@ from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.store.tables import jobs, trial_briefs, trials
 from arcfleet_proto.connection import enrol
 from arcfleet_proto.invites import Invite
-from arcfleet_proto.v1.agent_pb2 import State
+from arcfleet_proto.v1.agent_pb2 import Round, State
 from benchmarks.rows import Row, print_rows
 from tests.analysis.making import make_plan
 from tests.controller.wire import Wire
@@ -49,15 +49,8 @@ def _review_row(fleet: LocalFleet) -> Row:
         job = fleet.client.submit_text(job_text(rounds=2 * _LATE)).id
         round = wire.expect("round")
         while len(waits) < _LATE + _AROUND:
-            for spec in round.trials:
-                result = realistic_result(draw, "rig", reworded=_REWORDED)
-                result.trial_id, began = spec.id, time.perf_counter()
-                wire.send(result=result)
-                if spec != round.trials[-1]:
-                    wire.expect("receipt")
-            wire.send(state=State(ticket=round.ticket + 1))
-            round = wire.expect("round")
-            waits.append(time.perf_counter() - began)
+            round, wait = play_round(wire, round, draw)
+            waits.append(wait)
         fleet.client.cancel(job)
     early, late = (median(waits[n - 1 - _AROUND : n + _AROUND]) for n in (_EARLY, _LATE))
     return Row(
@@ -66,6 +59,18 @@ def _review_row(fleet: LocalFleet) -> Row:
         f"{late / early:.2f} times ({late * 1000:.0f} against {early * 1000:.0f} ms)",
         late <= 2 * early,
     )
+
+
+def play_round(wire: Wire, round: Round, draw: random.Random) -> tuple[Round, float]:
+    """Returns the next round, and how long after the last result it came."""
+    for spec in round.trials:
+        result = realistic_result(draw, wire.name, reworded=_REWORDED)
+        result.trial_id, began = spec.id, time.perf_counter()
+        wire.send(result=result)
+        if spec != round.trials[-1]:
+            wire.expect("receipt")
+    wire.send(state=State(ticket=round.ticket + 1))
+    return wire.expect("round"), time.perf_counter() - began
 
 
 def _report_rows(fleet: LocalFleet) -> list[Row]:
@@ -98,16 +103,19 @@ def _memory(root: psutil.Process) -> int:
     return total
 
 
-def store_job(database: Database, job_id: int, rigs: int, variants: int, rounds: int) -> None:
-    """Stores an ended job as the Scheduler would have."""
-    draw, names = random.Random(job_id), [f"v{number}" for number in range(variants)]
+def ended_job(job_id: int, variants: list[str], rounds: int) -> dict[str, object]:
     job = dict.fromkeys(("description", "reason", "submitter"), "") | {"name": "simulated"}
     job |= {"id": job_id, "submission": str(job_id), "state": "done", "source": b""}
     job |= {"submitted_at": time.time(), "ended_at": time.time(), "summarised": True}
-    job |= {"pruned": False, "plan": make_plan(*names, rounds=rounds).SerializeToString()}
+    return job | {"pruned": False, "plan": make_plan(*variants, rounds=rounds).SerializeToString()}
+
+
+def store_job(database: Database, job_id: int, rigs: int, variants: int, rounds: int) -> None:
+    """Stores an ended job as the Scheduler would have."""
+    draw, names = random.Random(job_id), [f"v{number}" for number in range(variants)]
     shared = {"job_id": job_id, "selector": 0, "awaited": False, "outcome": "ok", "cause": ""}
     with database.writing() as connection:
-        connection.execute(insert(jobs), job)
+        connection.execute(insert(jobs), ended_job(job_id, names, rounds))
     for round in range(1, rounds + 1):
         rows, briefs = [], []
         for rig, at in product((f"rig-{n}" for n in range(rigs)), range(variants)):

@@ -29,9 +29,9 @@ def run() -> list[Row]:
     return [
         Row(
             "From the submitting call to the engine's process",
-            f"no slower than Buildbot: {theirs * 1000:.0f} ms",
+            f"at most half of Buildbot's {theirs * 1000:.0f} ms",
             f"{ours * 1000:.0f} ms",
-            ours <= theirs,
+            ours <= theirs / 2,
         ),
         Row("Time that arcfleet adds to a trial", "under 0.5 s", f"{added:.2f} s", added < 0.5),
         *idle_agent.rows(idle),

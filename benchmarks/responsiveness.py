@@ -1,12 +1,16 @@
 """How soon commands answer and live data shows. Only the rigs and trials are simulated."""
 
+import random
 import subprocess
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -20,16 +24,17 @@ from arcfleet_proto.invites import Invite
 from arcfleet_proto.shipped import shipped
 from arcfleet_proto.v1.agent_pb2 import Log, Telemetry
 from arcfleet_proto.v1.rig_pb2 import Sample
+from benchmarks.judging import ended_job, play_round, store_job
 from benchmarks.rows import Row, print_rows
-from tests.analysis.making import make_plan, ok, recorded
 from tests.controller.wire import Wire
-from tests.reports.samples import sample_report, sample_trials
 from tests.support.commands import arcfleet, command_line
 from tests.support.made_up import job_text
 from tests.support.waiting import until
 from tests.system.link import Link
 
 _REPEATS = 5
+_READERS = 10
+_ROUNDS = 30
 
 
 def run() -> list[Row]:
@@ -38,7 +43,7 @@ def run() -> list[Row]:
         _command_row("`arcfleet validate`", 0.5, "validate", shipped("jobs") / "b390-tuning.yaml"),
     ]
     with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch)) as fleet:
-        return rows + _stored_rows(fleet) + _live_rows(fleet)
+        return [*rows, *_stored_rows(fleet), _readers_row(fleet, 2 * _REPEATS), *_live_rows(fleet)]
 
 
 def _seconds(action: Callable[[], object], repeats: int = _REPEATS) -> float:
@@ -63,12 +68,15 @@ def _stored_rows(fleet: LocalFleet) -> list[Row]:
         ids = iter(range(1, 1000))
 
         def report(size: int) -> float:
-            fresh = iter([_store(database, next(ids), size, whole=True) for _ in range(_REPEATS)])
+            stored = list(islice(ids, _REPEATS))
+            for job_id in stored:
+                store_job(database, job_id, rigs=5, variants=10, rounds=size // 50)
+            fresh = iter(stored)
             return _seconds(lambda: arcfleet("report", next(fresh), home=fleet.home))
 
         def listing(more_jobs: int) -> float:
             for _ in range(more_jobs):
-                _store(database, next(ids), 1000, whole=False)
+                _store_bare_job(database, next(ids))
             return _seconds(lambda: arcfleet("jobs", "--limit", "1000", home=fleet.home))
 
         reports, listings = (report(100), report(1000)), (listing(5), listing(90))
@@ -86,27 +94,48 @@ def _stored_rows(fleet: LocalFleet) -> list[Row]:
     ]
 
 
-def _store(database: Database, job_id: int, size: int, whole: bool) -> int:
-    """5 rigs and 10 variants. A whole trial has real check replies and 60 samples."""
-    names = [f"v{number}" for number in range(10)]
-    series = sample_trials(sample_report(1, 1, 1))[0].result.series
-    extras = {"replies": recorded("control"), "series": series} if whole else {}
-    results = [ok(100 + number, **extras).SerializeToString() for number in range(7)]
-    job = dict.fromkeys(("description", "reason", "submitter"), "") | {"name": "simulated"}
-    job |= {"id": job_id, "submission": str(job_id), "state": "done", "source": b""}
-    job |= {"submitted_at": time.time(), "ended_at": time.time(), "summarised": True}
-    job |= {"pruned": False, "plan": make_plan(*names, rounds=size // 50).SerializeToString()}
+def _store_bare_job(database: Database, job_id: int) -> None:
+    """Its 1,000 trials have no results, which a list of jobs does not read."""
     shared = {"job_id": job_id, "selector": 0, "awaited": False, "outcome": "ok", "cause": ""}
-    rows = [
-        shared
-        | {"id": f"{job_id}.{n}", "rig": f"rig-{n // 10 % 5}", "round": n // 50 + 1}
-        | {"position": n % 10, "variant": names[n % 10], "result": results[n % 7]}
-        for n in range(size)
-    ]
+    shared |= {"rig": "rig", "position": 0, "variant": "v"}
+    rows = [shared | {"id": f"{job_id}.{n}", "round": n + 1} for n in range(1000)]
     with database.writing() as connection:
-        connection.execute(insert(jobs), job)
+        connection.execute(insert(jobs), ended_job(job_id, ["v"], len(rows)))
         connection.execute(insert(trials), rows)
-    return job_id
+
+
+def _readers_row(fleet: LocalFleet, read_job: int) -> Row:
+    """Each reader asks for the job's page again as soon as it has come."""
+    draw, enough = random.Random(0), threading.Event()
+
+    def keep_loading() -> None:
+        while not enough.is_set():
+            urllib.request.urlopen(f"{fleet.http}/jobs/{read_job}").read()
+
+    credentials = enrol(Invite.parse(fleet.client.invite("waiting").invite), "rig")
+    with Wire(credentials) as wire, ThreadPoolExecutor(_READERS) as threads:
+        job = fleet.client.submit_text(job_text(rounds=100)).id
+        round, waits = wire.expect("round"), []
+        try:
+            for count in (0, _READERS):
+                readers = [threads.submit(keep_loading) for _ in range(count)]
+                for _ in range(_ROUNDS):
+                    round, wait = play_round(wire, round, draw)
+                    waits.append(wait)
+                    time.sleep(0.1)
+        finally:
+            enough.set()
+        for reader in readers:
+            reader.result()
+        fleet.client.cancel(job)
+    fleet.client.revoke("waiting")
+    alone, beside = median(waits[:_ROUNDS]), median(waits[_ROUNDS:])
+    return Row(
+        "Another job's wait between rounds, while ten readers load one unchanged page",
+        "under 0.3 s",
+        f"{beside:.3f} s; {alone:.3f} s alone",
+        beside < 0.3,
+    )
 
 
 def _live_rows(fleet: LocalFleet) -> list[Row]:

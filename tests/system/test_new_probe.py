@@ -19,7 +19,7 @@ rounds: 1
 # Each registry, and the line that it gains.
 LINES = {
     "proto/arcfleet_proto/probes/__init__.py": '"greeting": greeting.KIND,',
-    "agent/arcfleet_agent/probes/choose.py": '"greeting": ProbeRunner(greeting.measure),',
+    "agent/arcfleet_agent/probes/choose.py": '"greeting": "greeting",',
 }
 
 
