@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_proto.v1.agent_pb2 import FromAgent
@@ -10,8 +11,7 @@ from arcfleet_proto.v1.agent_pb2 import FromAgent
 FRAME_HEADER = struct.Struct("<I")
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(NamedTuple):
     """It is pickled to a trial's standard input, which stays open for as long as it may run."""
 
     # Serialised TrialSpecs: all of a round to prepare, or the one to run.
@@ -24,8 +24,7 @@ class Order:
     cache_dir: Path
 
 
-@dataclass(frozen=True)
-class SurveyRequest:
+class SurveyRequest(NamedTuple):
     policy_path: Path
     # A policy that was named, or that has been seen, must not give way to the defaults.
     must_exist: bool

@@ -5,9 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from arcfleet_agent.engines.containers import OwnedContainers
 from arcfleet_agent.engines.endpoint import Endpoint
 from arcfleet_agent.engines.log_lines import FailureSigns
 from arcfleet_agent.fetch.cache import Log, Progress
@@ -22,11 +21,13 @@ from arcfleet_agent.sandbox.program import Program
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.v1.trial_pb2 import ModelFacts, TrialSpec
 
+if TYPE_CHECKING:
+    from arcfleet_agent.engines.containers import OwnedContainers
+
 RECIPE_PORT = 8080
 
 
-@dataclass(frozen=True)
-class Provisions:
+class Provisions(NamedTuple):
     """The rig lends these to an engine."""
 
     policy: Policy
@@ -63,8 +64,7 @@ class Command:
         )
 
 
-@dataclass(frozen=True)
-class Drafts:
+class Drafts(NamedTuple):
     steps: float = 0.0
     drafted: float = 0.0
     accepted: float = 0.0
@@ -131,7 +131,7 @@ class StartedEngine(EngineRunner, ABC):
     installer = Installer()
     signs = FailureSigns()
     # `server` sets this if the engine runs in a container, and so not under its command.
-    container: OwnedContainers | None = None
+    container: "OwnedContainers | None" = None
 
     def __init__(self, spec: TrialSpec, provisions: Provisions) -> None:
         super().__init__(spec, provisions)

@@ -10,9 +10,8 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from arcfleet_proto import checkpoints
 from arcfleet_proto.v1.trial_pb2 import ModelFacts
@@ -172,8 +171,7 @@ def _sizes(tensors: dict[str, int], active_share: float, idle: tuple[str, ...] =
     }
 
 
-@dataclass(frozen=True)
-class _GgufHeader:
+class _GgufHeader(NamedTuple):
     values: dict[str, Any]
     tensors: dict[str, int]  # name -> bytes
 

@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from arcfleet_agent.fetch import hashes, records
 from arcfleet_agent.fetch.cache import Cache
@@ -23,8 +23,7 @@ _ASK_PYTHON = "import sys, json; print(json.dumps([sys.prefix, sys.base_prefix, 
 _TIME_LIMIT = 60
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(NamedTuple):
     bin: Path  # holds its programs
     backend: str  # empty where the owner did not say
     env: dict[str, str]  # PATH, and whatever the owner's toolchain sets

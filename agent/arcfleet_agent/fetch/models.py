@@ -2,8 +2,8 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from arcfleet_agent.fetch import hashes, records
 from arcfleet_agent.fetch.cache import Cache, DownloadLimits, record_of, seal, size_of
@@ -14,8 +14,7 @@ from arcfleet_proto import artifacts, checkpoints
 from arcfleet_proto.v1.trial_pb2 import Model, ModelFacts, ModelFile
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     path: Path  # a GGUF file, the first part of a split one, or a folder
     hash: str
     facts: ModelFacts

@@ -5,8 +5,8 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from arcfleet_agent.fetch import records
 from arcfleet_agent.fetch.cache import Cache
@@ -42,8 +42,7 @@ _DRIVER_LISTS = ("etc/OpenCL/vendors", "etc/vulkan/icd.d", "usr/share/vulkan/icd
 _DRIVER_LIBRARY = re.compile(r'(?:^|")(/[^"\s]+\.so[.0-9]*)', re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Toolchain:
+class Toolchain(NamedTuple):
     env: dict[str, str]
     reads: tuple[Path, ...]
     # What the script said, if it set up its programs and still returned an error.

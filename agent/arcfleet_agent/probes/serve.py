@@ -1,7 +1,6 @@
 """The `serve` probe: waves of streamed chat requests, at each number of streams."""
 
 from contextlib import suppress
-from statistics import median
 
 from arcfleet_agent.probes.chat import Overflow, Question, ask
 from arcfleet_agent.probes.chat.arrival import Holdup
@@ -124,6 +123,9 @@ def _summarise(waves: list[list[ChatReading]]) -> dict[str, float]:
             del values["prefill_tps"]
         if 2 * sum(not reply.decode_tps for reply in late) >= len(sound):
             del values["decode_tps"]
+    # It is imported late, because the launch would wait for it.
+    from statistics import median
+
     return {name: median(filter(None, each)) for name, each in values.items() if any(each)}
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from arcfleet_proto.engines.knobs import Knob, Situation
 from arcfleet_proto.flag_row import Row
 from arcfleet_proto.flag_values import AllowList
 from arcfleet_proto.v1.trial_pb2 import Config
+
+if TYPE_CHECKING:
+    from arcfleet_proto.engines.knobs import Knob, Situation
 
 # Gives a flag's value in any spelling: "" if it is bare, None if it is not set.
 FlagLookup = Callable[[str], str | None]
@@ -68,6 +72,8 @@ class EngineDescription:
     allowed_env = AllowList({}, ())
     allowed_cmake = AllowList({}, ())
     line = LineSyntax()
+    # It has the function `knobs`, and is named so that no trial waits for its import.
+    knobs_module = ""
 
     def backend_of(self, program: Path) -> str:
         """Returns the backend of a user's own installation, or "" if its files do not show it."""
@@ -85,9 +91,9 @@ class EngineDescription:
         """Returns the number of slots among which the context is divided."""
         return 1
 
-    def knobs(self, seen: Situation) -> Iterable[Knob]:
+    def knobs(self, seen: "Situation") -> "Iterable[Knob]":
         """Yields what is worth trying when a line is tuned."""
-        return ()
+        return import_module(self.knobs_module).knobs(seen) if self.knobs_module else ()
 
     def pitfalls(self, config: Config, value: FlagLookup) -> Iterable[str]:
         """Yields a warning for each valid setting that will not do what its author means."""

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from arcfleet_proto.engines import llama_cpp_knobs
 from arcfleet_proto.engines.base import EngineDescription, FlagLookup, LineSyntax
 from arcfleet_proto.flag_row import NAME_THE_MODEL, Bench, Row, refused, row, rows
 from arcfleet_proto.flag_values import (
@@ -286,7 +285,7 @@ class _LlamaCpp(EngineDescription):
     known_releases = ("b7126", "b9222")
     reads_only_gguf = True
     flags = ROWS
-    knobs = staticmethod(llama_cpp_knobs.knobs)
+    knobs_module = f"{__name__}_knobs"
     context_flag = "ctx-size"
     bench_program = "llama-bench"
     ops_program = "test-backend-ops"

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from arcfleet_proto.engines import vllm_knobs
 from arcfleet_proto.engines.base import EngineDescription, LineSyntax
 from arcfleet_proto.flag_row import NAME_THE_MODEL, refused, row, rows
 from arcfleet_proto.flag_values import (
@@ -149,7 +148,7 @@ class _Vllm(EngineDescription):
     image_needs_card = True
     flags = ROWS
     takes_abbreviations = True
-    knobs = staticmethod(vllm_knobs.knobs)
+    knobs_module = f"{__name__}_knobs"
     context_flag = "max-model-len"
     own_flags = ("config", "served-model-name", "uds", "root-path")
     own_variables = "VLLM_(API_KEY|HOST_IP|PORT|NO_USAGE_STATS|CACHE_ROOT)"

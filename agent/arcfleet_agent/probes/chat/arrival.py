@@ -4,9 +4,9 @@ Tokens arrive as they are made only if nothing on the way holds them back.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 from arcfleet_proto.v1.trial_pb2 import Reply
 
@@ -29,8 +29,7 @@ class Holdup(StrEnum):
     HELD_BACK = "held_back"
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     """An event that carried tokens."""
 
     time: float
@@ -39,8 +38,7 @@ class Mark:
     tokens: int | None
 
 
-@dataclass(frozen=True)
-class Arrival:
+class Arrival(NamedTuple):
     reply: Reply
     marks: Sequence[Mark]
     # When the finish reason came.

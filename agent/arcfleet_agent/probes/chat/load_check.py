@@ -6,7 +6,7 @@ on. Their history holds the right answers, so every variant is asked the same.
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from arcfleet_agent.engines.base import StartedEngine
 from arcfleet_agent.probes.chat import Overflow, Question, ask
@@ -27,8 +27,7 @@ _ANIMALS = ("rabbit", "tiger", "donkey", "falcon", "turtle", "camel", "beaver", 
 _TOWN = "Lisbon"
 
 
-@dataclass(frozen=True)
-class _Quiz:
+class _Quiz(NamedTuple):
     """The facts stand before the filler, and the question after it."""
 
     facts: str

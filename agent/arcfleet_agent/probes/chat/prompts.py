@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from arcfleet_agent.engines.base import StartedEngine
 from arcfleet_agent.loose_json import json_object
@@ -18,8 +18,7 @@ from arcfleet_proto.v1.trial_pb2 import Probe
 _CHARACTERS_PER_WORD = 4
 
 
-@dataclass(frozen=True)
-class TimedPrompt:
+class TimedPrompt(NamedTuple):
     written: Conversation
     question: Question
 
