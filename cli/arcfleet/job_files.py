@@ -4,8 +4,10 @@ import os
 import shlex
 from pathlib import Path
 
+from arcfleet.output import note
+from arcfleet_controller.spec.model import Job
 from arcfleet_proto import engines
-from arcfleet_proto.documents import read_text
+from arcfleet_proto.documents import load, read_text
 from arcfleet_proto.errors import BadInput
 from arcfleet_proto.text import one_line
 
@@ -23,3 +25,9 @@ def read_job(path: Path) -> str:
         cause = f"{one_line(given)} is a model, not a job file"
         raise BadInput(f"{cause}. To measure it: arcfleet compare {line}")
     return read_text(path)
+
+
+def note_track(text: str) -> None:
+    """Says that a track's file, which is known to be valid, is about to run only once."""
+    if load(text, "", Job).track:
+        note("note: this runs the job once. `arcfleet track add` runs it on its schedule.")

@@ -82,6 +82,8 @@ class Lines:
 class Document(Generic[_Model]):
     value: _Model
     lines: Lines
+    # The values as typed, with aliases written out and the model's own spelling of its keys.
+    written: Any
 
 
 def read_text(path: Path) -> str:
@@ -109,7 +111,7 @@ def parse(text: str, file_name: str, model: type[_Model]) -> Document[_Model]:
     root = _compose(text, lines)
     data = _Reader(lines).value(root, model, ()) if root else {}
     try:
-        return Document(model.model_validate(data), lines)
+        return Document(model.model_validate(data), lines, data)
     except ValidationError as error:
         first = error.errors()[0]
         raise lines.error(first["loc"], explain(first)) from None

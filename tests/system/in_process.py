@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ class Controller:
 
 
 @contextmanager
-def controller_in_process(folder, render=asyncio.to_thread, **options):
+def controller_in_process(folder, render=asyncio.to_thread, clock=time.time, **options):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         listen, http = (f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b))
     settings = ControllerSettings(
@@ -41,7 +42,7 @@ def controller_in_process(folder, render=asyncio.to_thread, **options):
         stop.append(lambda: loop.call_soon_threadsafe(task.cancel))
         scheduler = SchedulerService(settings, asyncio.to_thread)
         with suppress(asyncio.CancelledError):
-            await listeners.serve(settings, scheduler, render, ready.set)
+            await listeners.serve(settings, scheduler, render, ready.set, clock)
 
     with closing(Database(settings.database)) as database:
         database.upgrade()

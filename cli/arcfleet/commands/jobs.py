@@ -26,11 +26,12 @@ def submit(job: Path, dry_run: bool, wait: bool, fail_on: set[str], format: str)
     if format in REPORT_FORMATS and (dry_run or not wait):
         raise click.UsageError(f"--format {format} is for a report: add --wait")
     # The commands that only read should not wait for these imports.
-    from arcfleet.job_files import read_job
+    from arcfleet.job_files import note_track, read_job
     from arcfleet_controller.spec.plan import read_plan
 
     text = read_job(job)
     read_plan(text, str(job))  # a bad file is told apart from a controller that is away
+    note_track(text)
     with Client() as client:
         sent = client.submit_text(text, str(job), dry_run=dry_run)
         if dry_run or not wait:

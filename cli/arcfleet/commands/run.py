@@ -6,7 +6,7 @@ import click
 
 from arcfleet import one_machine
 from arcfleet.following import exit_for
-from arcfleet.job_files import read_job
+from arcfleet.job_files import note_track, read_job
 from arcfleet.options import REPORT_FORMATS, fail_on_option, policy_option, save_option
 from arcfleet.output import format_option
 from arcfleet_agent import files
@@ -26,6 +26,7 @@ def run(
     """Run one job on this machine alone, and print its report."""
     text = read_job(job)
     read_plan(text, str(job))
+    note_track(text)
     if policy is None and files.path(files.POLICY).exists():
         policy = files.path(files.POLICY)
     if policy:

@@ -11,13 +11,17 @@ import click
 from arcfleet.job_files import read_job
 from arcfleet.output import format_option, note, print_json, print_table, print_text
 from arcfleet_controller.reports.conclusions import aim
+from arcfleet_controller.spec.model import Job
 from arcfleet_controller.spec.pitfalls import pitfalls
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_controller.spec.schema import job_schema
+from arcfleet_controller.spec.tracks import follows
 from arcfleet_controller.strategies import strategy_of
 from arcfleet_proto import artifacts, flags
+from arcfleet_proto.documents import load
 from arcfleet_proto.flag_values import decoded
 from arcfleet_proto.text import one_line
+from arcfleet_proto.units import show
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
 from arcfleet_proto.v1.trial_pb2 import Config, Engine, Flag
 
@@ -35,11 +39,18 @@ def validate(job: Path | None, schema: bool, format: str) -> None:
         return
     if job is None:
         raise click.UsageError("Missing argument 'JOB'.")
-    plan = read_plan(read_job(job), str(job))
+    text = read_job(job)
+    plan, track = read_plan(text, str(job)), load(text, str(job), Job).track
     if format == "json":
-        print_json({"name": plan.name, "variants": [_variant(each) for each in plan.variants]})
+        variants = [_variant(each) for each in plan.variants]
+        schedule = {"track": track.model_dump()} if track else {}
+        print_json({"name": plan.name, "variants": variants} | schedule)
     else:
         _print_plan(plan)
+        if track:
+            when = f"at {track.at} (UTC)" if track.at else f"every {show(track.every, 's')}"
+            source = follows(plan.variants[0].configs[0].engine)
+            print_text(f"Tracks {source} {when}, once `arcfleet track add` has taken it.")
     for problem in islice(_refusals(plan), _MOST_NOTES):
         note(f"note: a rig with the default policy skips this: {one_line(problem, 400)}")
     for pitfall in pitfalls(plan)[:_MOST_NOTES]:

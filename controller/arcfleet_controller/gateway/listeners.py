@@ -1,6 +1,7 @@
 """The Gateway's work: the gRPC and HTTP listeners, and the tasks behind them."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import grpc
@@ -16,6 +17,8 @@ from arcfleet_controller.gateway.notice_service import NoticeService
 from arcfleet_controller.gateway.overview import Overview
 from arcfleet_controller.gateway.relay import Relay
 from arcfleet_controller.gateway.renderer import Renderer
+from arcfleet_controller.gateway.track_service import TrackService
+from arcfleet_controller.gateway.tracker import Tracker
 from arcfleet_controller.notices.courier import Courier
 from arcfleet_controller.scheduler.service import SchedulerService
 from arcfleet_controller.settings import ControllerSettings
@@ -27,6 +30,7 @@ from arcfleet_proto.invites import fingerprint, split_address
 from arcfleet_proto.v1.agent_pb2_grpc import add_FleetServicer_to_server
 from arcfleet_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
 from arcfleet_proto.v1.notices_pb2_grpc import add_NoticesServicer_to_server
+from arcfleet_proto.v1.tracks_pb2_grpc import add_TracksServicer_to_server
 
 _MOST_CALLS = 20_000
 _SERVER_OPTIONS = (
@@ -45,8 +49,9 @@ async def serve(
     scheduler: SchedulerService,
     run: analysis_tasks.Runner,
     ready: Callable[[], None],
+    clock: Callable[[], float] = time.time,
 ) -> None:
-    """Runs until it is cancelled."""
+    """Runs until it is cancelled. The tracks fall due by `clock`."""
     database = Database(settings.database)
     identity = load_identity(settings.folder)
     live = LiveFleet(await database.read(rig_queries.enrolled_rigs))
@@ -56,10 +61,12 @@ async def serve(
     fleet = FleetService(overview)
     control = ControlService(settings, fingerprint(identity.certificate), overview, fleet)
     courier = Courier(database, settings.targets_file, settings.folder)
+    tracker = Tracker(settings, overview, run, clock)
     server = grpc.aio.server(options=_SERVER_OPTIONS, maximum_concurrent_rpcs=_MOST_CALLS)
     add_FleetServicer_to_server(fleet, server)
     add_ControlServicer_to_server(control, server)
     add_NoticesServicer_to_server(NoticeService(database, courier, settings.targets_file), server)
+    add_TracksServicer_to_server(TrackService(overview, tracker, settings.targets_file), server)
     pages = web.AppRunner(make_app(overview), access_log=None, shutdown_timeout=1)
     await pages.setup()
     try:
@@ -72,6 +79,8 @@ async def serve(
             group.create_task(checkup.run())
             group.create_task(fleet.drop_silent_streams())
             group.create_task(courier.run())
+            group.create_task(tracker.run())
+            group.create_task(overview.tracks.run())
             await relay.wait_until_attached()
             ready()
     finally:

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from arcfleet_controller.spec import addresses, mistakes
+from arcfleet_controller.spec import addresses, mistakes, schedules
 from arcfleet_controller.spec.fields import (
     Bandwidth,
     Choice,
@@ -305,6 +305,29 @@ class TheorySection(_Section):
     all_reduce_time: Duration = 0
 
 
+def _target(name: str) -> str:
+    """It does not quote what it refuses, which may hold a secret."""
+    if not NAME.fullmatch(name):
+        raise ValueError("write the name of one of the operator's targets, not an address")
+    return name
+
+
+class TrackSection(_Section):
+    every: Duration = _about("The time from one run to the next, such as 1 day.", 0)
+    at: Annotated[str, read_with(schedules.cron_line), _TEXT] = _about("A cron line, in UTC.", "")
+    notify: OneOrMore[Annotated[Text, AfterValidator(_target)]] = _about(
+        "Targets that the controller's operator has named.", []
+    )
+
+    @model_validator(mode="after")
+    def _one_schedule(self) -> Self:
+        if len(self.model_fields_set & {"every", "at"}) != 1:
+            raise ValueError("write one of `every` and `at`, as in `every: 1 day`")
+        if not self.at and self.every < schedules.SHORTEST_PERIOD:
+            raise ValueError(schedules.TOO_OFTEN)
+        return self
+
+
 class BisectSection(_Section):
     old: _Ref
     new: _Ref
@@ -382,6 +405,7 @@ class Job(SettingsSection):
     bisect: BisectSection | None = _about(
         "Finds the commit or release that broke or fixed something."
     )
+    track: TrackSection | None = _about("Runs it on a schedule, once `track add` has taken it.")
     tune: TuneSection | None = _about("Searches for the best flags, starting from `args`.")
     pull_request: _PullRequestOrNumber | None = _about(
         "A number or an address. Each variant runs with and without it."

@@ -1,6 +1,6 @@
 """From the text of a job file to its plan. Nothing here asks the network: see `pinning`."""
 
-from arcfleet_controller.spec import model, pins, pull_requests, selectors, suites, tuning
+from arcfleet_controller.spec import model, pins, pull_requests, selectors, suites, tracks, tuning
 from arcfleet_controller.spec.measures import Measures
 from arcfleet_controller.spec.overrides import Layer, Stack
 from arcfleet_controller.spec.sizes import round_sizes
@@ -51,6 +51,8 @@ def read_plan(text: str, file_name: str) -> JobPlan:
         tune=tuning.section(job.tune, lines) if job.tune else None,
         pull_request=test,
     )
+    if job.track:
+        tracks.check(job, plan, lines)
     _check_quality(plan, lines)
     configs = (config for variant in plan.variants for config in variant.configs)
     if not needs_model(plan.probes) and not all(config.HasField("model") for config in configs):
@@ -69,7 +71,7 @@ def _check_quality(plan: JobPlan, lines: Lines) -> None:
         raise lines.error(("check", "max_kld"), "nothing measures it; add `quality` to `measure`")
     if compares and len(plan.variants) < 2 and not plan.HasField("tune"):
         cause = "`quality` compares variants with their control, so it needs two or more"
-        raise lines.error(("measure",), f"{cause}, and cannot be used in a bisection")
+        raise lines.error(("measure",), f"{cause}, and cannot be used in a bisection or a track")
 
 
 def _variants(

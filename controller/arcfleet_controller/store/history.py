@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, func, insert, select, union, update
 
-from arcfleet_controller.store import job_queries, rig_queries
+from arcfleet_controller.store import job_queries, rig_queries, track_changes
 from arcfleet_controller.store.tables import (
     deleted_jobs,
     jobs,
@@ -31,6 +31,7 @@ def ended_job(connection: Connection, job_id: str) -> JobStatus:
     awaited = select(trials.c.rig).where(trials.c.job_id == int(job.id), trials.c.awaited)
     if rig := connection.scalar(awaited.limit(1)):
         raise BadInput(f"{rig} is still stopping job {job.id}: try again in a minute")
+    track_changes.require_no_open_run(connection, job.id)
     return job
 
 
@@ -39,6 +40,7 @@ def delete_job(connection: Connection, job_id: str) -> None:
     own_trials = select(trials.c.id).where(trials.c.job_id == number)
     for table in (late_results, trial_briefs):
         connection.execute(delete(table).where(table.c.trial_id.in_(own_trials)))
+    track_changes.forget_job(connection, job_id)
     for table in (results, trials, seats):
         connection.execute(delete(table).where(table.c.job_id == number))
     connection.execute(delete(jobs).where(jobs.c.id == number))
@@ -98,6 +100,7 @@ def rename_rig(connection: Connection, old: str, new: str) -> None:
             connection.execute(named.values(rig=new))
         _rename_in_job(connection, number, old, new)
     if _is_enrolled(connection, old):
+        track_changes.rename_rig(connection, old, new, own)
         for table in (members, rigs):
             connection.execute(update(table).where(table.c.name == old).values(name=new))
 

@@ -1,5 +1,6 @@
 """Reads of tracks: how each stands, and its history."""
 
+from collections.abc import Collection
 from dataclasses import fields, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from sqlalchemy import Connection, Row, func, select
 from arcfleet_controller.store.tables import jobs, track_findings, track_points, track_runs, tracks
 from arcfleet_controller.tracking.history import Finding, History, Point
 from arcfleet_proto.errors import NotFound
+from arcfleet_proto.states import OPEN_STATES
 from arcfleet_proto.text import NAME, one_line
 from arcfleet_proto.v1.tracks_pb2 import TrackStatus
 
@@ -46,20 +48,22 @@ def status(connection: Connection, name: str) -> TrackStatus:
     if run := connection.execute(runs.order_by(track_runs.c.number.desc()).limit(1)).first():
         found.runs, found.running = run.number, run.ended_at is None
         found.last_run_at, found.reason = run.started_at, run.reason
-        # A key is hex digits, so this range holds just the submissions that begin with it.
+        # Submissions are hex digits, so this range holds those that begin with the key.
         own = select(jobs.c.id).where(jobs.c.submission.between(run.key, f"{run.key}z"))
         found.jobs.extend(map(str, connection.scalars(own.order_by(jobs.c.id))))
     return found
 
 
-def history(connection: Connection, name: str, most_points: int = MOST_POINTS) -> History:
+def history(
+    connection: Connection, name: str, most_points: int = MOST_POINTS, from_run: int = 0
+) -> History:
     known = HISTORY.validate_python(row_of(connection, name).history)
     stored = select(track_findings.c.finding).where(track_findings.c.track == name)
     findings = connection.scalars(stored.order_by(track_findings.c.number))
     return replace(
         known,
         findings=tuple(map(FINDING.validate_python, findings)),
-        points=_points(connection, name, most_points) if most_points else (),
+        points=_points(connection, name, most_points, from_run) if most_points else (),
     )
 
 
@@ -69,9 +73,17 @@ def finding(connection: Connection, name: str, number: int) -> Finding:
     return FINDING.validate_python(stored.scalar_one())
 
 
-def _points(connection: Connection, name: str, most: int) -> tuple[Point, ...]:
+def first_ended(connection: Connection, job_ids: Collection[str]) -> str:
+    """A job that has been deleted counts as ended."""
+    asked = jobs.c.id.in_([int(job_id) for job_id in job_ids])
+    running = set(connection.scalars(select(jobs.c.id).where(asked, jobs.c.state.in_(OPEN_STATES))))
+    return next((job_id for job_id in job_ids if int(job_id) not in running), "")
+
+
+def _points(connection: Connection, name: str, most: int, from_run: int) -> tuple[Point, ...]:
     """The latest run comes whole, however many points it has."""
-    own, run = track_points.c.track == name, track_points.c.run
+    run = track_points.c.run
+    own = (track_points.c.track == name) & (run >= from_run)
     sizes = connection.execute(select(run, func.count()).where(own).group_by(run).order_by(run))
     first = 0
     for number, size in reversed(sizes.all()):

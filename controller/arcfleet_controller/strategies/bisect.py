@@ -25,8 +25,7 @@ from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.states import Verdict
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
 
-# A bisection steps over builds that fail, so it cannot watch for them.
-_WATCHED_OUTCOMES = sorted(str(outcome) for outcome in COUNTED - {Outcome.BUILD_FAILED})
+_WATCHED_OUTCOMES = sorted(map(str, COUNTED))
 _NAME_LENGTH = 12
 MOST_TRIALS = 250
 _SURE = 0.99

@@ -1,7 +1,7 @@
 """What a track has measured and found. It holds fields only: `reports` makes the sentences."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from arcfleet_proto.plain import INTERNAL
@@ -95,7 +95,7 @@ class Finding:
     after: Version
     # The kinds that ran `after` in the same run and did not show it.
     unaffected: tuple[str, ...] = ()
-    # The track's other kinds, which gave no answer in that run.
+    # The track's other kinds, which gave no answer in that run or failed in another way.
     untested: tuple[str, ...] = ()
     # One is the culprit, or the fix. There are several where commits between could not be tested,
     # and none where there was nothing to bisect or the search found nothing.
@@ -125,6 +125,13 @@ class Finding:
     def is_told(self) -> bool:
         return self.change != News.FASTER
 
+    def with_rig_as(self, old: str, new: str) -> "Finding":
+        effects = (
+            replace(effect, rigs=tuple(new if rig == old else rig for rig in effect.rigs))
+            for effect in self.effects
+        )
+        return replace(self, effects=tuple(effects))
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -143,6 +150,8 @@ class KindRecord:
     working: Version | None = None
     good: Version | None = None
     losses: dict[str, Loss] = field(default_factory=dict)
+    # For each metric with an open slowdown: the version whose speed would mend it.
+    targets: dict[str, Version] = field(default_factory=dict)
 
 
 class Safety(StrEnum):
