@@ -1,9 +1,11 @@
 """The analysis that runs apart from the two actors, perhaps on another machine."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
+from arcfleet_controller.analysis.kinds import KindKey
+from arcfleet_controller.analysis.looks import Quota
 from arcfleet_controller.reports.build import build_report
 from arcfleet_controller.reports.diff import diff_jobs, diff_rigs
 from arcfleet_controller.reports.formats import render, render_difference
@@ -36,6 +38,7 @@ def review_seat(
     rigs: int,
     suspended: frozenset[str],
     reference: str = "",
+    quotas: Mapping[KindKey, Quota] | None = None,
     recap: Recap = NO_RECAP,
 ) -> Review | None:
     """`stored` holds the seat's trials, and those of the reference rig if one is named.
@@ -46,7 +49,14 @@ def review_seat(
     theirs = [trial.open() for trial in stored if trial.rig == reference]
     try:
         return review(
-            plan, own, seed=seed, rigs=rigs, suspended=suspended, of_reference=theirs, recap=recap
+            plan,
+            own,
+            seed=seed,
+            rigs=rigs,
+            suspended=suspended,
+            of_reference=theirs,
+            quotas=quotas,
+            recap=recap,
         )
     except RecapOutdated:
         return None

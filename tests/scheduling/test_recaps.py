@@ -128,7 +128,7 @@ def test_the_service_agrees_through_restarts_silences_and_late_results(world, se
     async def checked(task, *args):
         found = task(*args)
         if task is analysis_tasks.review_seat and found and args[-1].own.last_round:
-            _, *terms, reference, _ = args
+            _, *terms, reference, _, _ = args
             rig = terms[1].partition("/")[2]
             with world.database.reading() as connection:
                 rigs = dict.fromkeys(filter(None, (rig, reference)), Sample())

@@ -83,7 +83,7 @@ def test_results_that_arrive_after_a_cancel_are_judged(world):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_finished_seat_runs_on_when_more_rigs_unsettle_its_verdict(world, restart):
+def test_a_finished_seat_runs_on_when_more_kinds_unsettle_its_verdict(world, restart):
     def speeds(spec, outcome, rig):
         result = result_of(spec, outcome, rig)
         turn = sum(rig.machine == name and ran.variant == "b" for name, ran in world.ran)
@@ -92,7 +92,7 @@ def test_a_finished_seat_runs_on_when_more_rigs_unsettle_its_verdict(world, rest
 
     world.outcome_of = speeds
     world.add_rig("first")
-    world.add_rig("slow")
+    world.add_rig("slow", cpus=16)
     job = world.submit("rigs: [{count: all}]", rounds="auto")
     while world.agents["first"].todo:
         world.finish("first")
@@ -101,7 +101,7 @@ def test_a_finished_seat_runs_on_when_more_rigs_unsettle_its_verdict(world, rest
     if restart:
         world.restart()
     for number in range(6):
-        world.add_rig(f"late-{number}")
+        world.add_rig(f"late-{number}", cpus=1 + number)
     world.pass_time(1)
     world.run()
     assert {c.verdict for c in world.report(job).comparisons} == {"better"}

@@ -102,6 +102,7 @@ class Reason(Enum):
     NOISY = auto()
     RIGS_DIFFER = auto()
     DROPPED = auto()
+    AGAINST_KIND = auto()
     NEGLIGIBLE = auto()
 
 

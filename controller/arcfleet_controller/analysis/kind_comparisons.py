@@ -1,7 +1,7 @@
 """Compares each variant with its baselines on a kind, by pooling the paired ratios of its rigs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -16,14 +16,13 @@ from arcfleet_controller.analysis.comparisons import (
     invalidity,
     rounds_to_settle,
 )
-from arcfleet_controller.analysis.kinds import SIDE_SHARE, Kind
+from arcfleet_controller.analysis.kinds import Kind, early_alpha
 from arcfleet_controller.analysis.outliers import Outlier, differing_facts
 from arcfleet_controller.analysis.output_check.output import SeriesByRig
 from arcfleet_controller.analysis.pairs import Pairing, pair_up, steps
 from arcfleet_controller.analysis.statistics.estimates import (
     ALPHA,
     Change,
-    anytime_alpha,
     from_level,
 )
 from arcfleet_controller.analysis.statistics.pooling import PooledEstimate, pool, tolerated
@@ -50,6 +49,29 @@ def of_one_rig(comparison: Comparison, kind: Kind, rigs: SeriesByRig) -> KindCom
     return _resting_on(own, kind.rigs if comparison.pairs else [], rigs)
 
 
+def held_to_kind(
+    of_rigs: Iterable[Comparison], of_kind: Iterable[Comparison], margin: float
+) -> Iterator[Comparison]:
+    """Like rigs always differ a little, so one departs from its kind only beyond the margin."""
+    verdicts = {(c.variant, c.baseline, c.metric): c.verdict for c in of_kind}
+    for c in of_rigs:
+        is_alone = c.verdict != verdicts[c.variant, c.baseline, c.metric] if c.deciding else False
+        if not is_alone or c.verdict not in (Verdict.BETTER, Verdict.WORSE):
+            yield c
+        elif c.is_negligible:
+            yield replace(c, verdict=Verdict.EQUIVALENT, basis=replace(c.basis, reason=None))
+        elif _is_beyond(c, margin):
+            yield c
+        else:
+            basis = replace(c.basis, reason=Reason.AGAINST_KIND)
+            yield replace(c, verdict=Verdict.INCONCLUSIVE, basis=basis)
+
+
+def _is_beyond(c: Comparison, margin: float) -> bool:
+    ends = (c.difference.low, c.difference.high) if c.difference else (c.low, c.high)
+    return all(end is not None and abs(end - from_level(0, c.metric)) > margin for end in ends)
+
+
 @dataclass
 class PooledKind:
     """A kind with several rigs. `outliers` fills as its comparisons are made."""
@@ -60,6 +82,8 @@ class PooledKind:
     # Under `rounds: auto`, the look at which each comparison is judged.
     looks: Mapping[Contrast, Look]
     ended: bool
+    # The job's seats that have no trials yet. Any of them may prove to be of this kind.
+    unseen: int
     outliers: list[Outlier] = field(default_factory=list)
 
     def compare(self) -> Iterator[KindComparison]:
@@ -113,7 +137,7 @@ class PooledKind:
             there = {r: f for r, f in found.items() if has_reached(pairings[r], design, look)}
             if is_planned := bool(there):
                 found = there
-                alpha = anytime_alpha(max(len(there), 2), alpha * SIDE_SHARE)
+                alpha = early_alpha(alpha, len(there), len(self.kind.rigs) + self.unseen)
         comparison = self._with_steps(blank, found, alpha)
         step = comparison.basis.estimate
         if step is None:

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from arcfleet_controller.analysis.comparisons import Design
 from arcfleet_controller.analysis.facts import hardware_of
 from arcfleet_controller.analysis.output_check.output import SeriesByRig, SeriesByVariant
+from arcfleet_proto.outcomes import Outcome
+from arcfleet_proto.plain import INTERNAL
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
 # A kind with several rigs gives this much of its risk to its own verdicts. The rest goes in three
@@ -16,6 +18,8 @@ from arcfleet_proto.v1.plan_pb2 import JobPlan
 _KIND_SHARE = 0.7
 # One such part, as a share of the risk of the kind's own verdicts.
 SIDE_SHARE = (1 - _KIND_SHARE) / 3 / _KIND_SHARE
+# Most false verdicts before the end would have come at the end too, so these may take more.
+_EARLY_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Kind:
     # The cards that really ran, or else the processor. It is empty where no trial says.
     hardware: str
     rigs: list[str]
+    takes_risk: bool = field(default=True, metadata=INTERNAL)
 
 
 class KindKey(NamedTuple):
@@ -34,16 +39,21 @@ class KindKey(NamedTuple):
     simulated: bool
     # The first selector whose rigs run the same configurations.
     selector: int
+    # A rig whose trials do not name its hardware is like no other, and has its name here.
+    rig: str = ""
 
 
 def kind_key(plan: JobPlan, by_variant: SeriesByVariant) -> KindKey | None:
-    """A rig that has neither measured nor found anything is like no other."""
-    counted = [series.counted[-1].trial for series in by_variant.values() if series.counted]
-    if not counted or not (hardware := hardware_of(by_variant.values())):
+    """A rig that only skipped its trials, or went down, has no key and takes no risk."""
+    judged = (each for series in by_variant.values() for each in series.counted)
+    first = next((each.trial for each in judged if each.outcome != Outcome.HOST_DOWN), None)
+    if first is None:
         return None
-    own = counted[0].selector
+    hardware, own = hardware_of(by_variant.values()), first.selector
     alike = (n for n in range(own) if all(v.configs[n] == v.configs[own] for v in plan.variants))
-    return KindKey(hardware, any(t.result.rig.simulated for t in counted), next(alike, own))
+    return KindKey(
+        hardware, first.result.rig.simulated, next(alike, own), "" if hardware else first.rig
+    )
 
 
 def kinds_of(plan: JobPlan, rigs: SeriesByRig) -> list[Kind]:
@@ -57,7 +67,9 @@ def kinds_of(plan: JobPlan, rigs: SeriesByRig) -> list[Kind]:
         hardware = key.hardware if isinstance(key, KindKey) else hardware_of(rigs[key].values())
         is_clear = uses[hardware] == 1 and hardware not in rigs
         name = hardware if is_clear else f"{hardware} ({names[0]} and others)"
-        kinds.append(Kind(name if names[1:] else names[0], hardware, names))
+        kinds.append(
+            Kind(name if names[1:] else names[0], hardware, names, isinstance(key, KindKey))
+        )
     return kinds
 
 
@@ -74,3 +86,8 @@ def kind_design(design: Design) -> Design:
 def rig_design(design: Design, rigs: int) -> Design:
     """Gives the design for the verdicts of each of those rigs by itself."""
     return replace(design, share=design.share * _KIND_SHARE * SIDE_SHARE / rigs)
+
+
+def early_alpha(alpha: float, there: int, rigs: int) -> float:
+    """Gives a look's alpha before the job's end, once so many of the rigs have reached it."""
+    return alpha * _EARLY_SHARE * there / rigs

@@ -17,18 +17,16 @@ from arcfleet_controller.analysis.statistics.pooling import pool, tolerated
 from arcfleet_proto.states import Verdict
 
 # From so many rigs on, a kind's first look comes after two pairs.
-_EARLY_RIGS = 8
-_EARLY_LOOKS = (2, *LOOKS[1:])
-MOST_PAIRS = LOOKS[0] + LOOKS[-1]
+EARLY_RIGS = 8
+EARLY_LOOKS = (2, *LOOKS[1:])
+_MOST_PAIRS = LOOKS[0] + LOOKS[-1]
 
 # For each of a rig's first pairs, its step in each deciding metric, if it has one.
 _Pairs = Sequence[Sequence[float | None]]
 # These for each comparison of one rig, or None where a fault there makes it invalid.
 FirstPairs = Mapping[Contrast, _Pairs | None]
-
-
-def looks_of(rigs: int) -> tuple[int, ...]:
-    return _EARLY_LOOKS if rigs >= _EARLY_RIGS else LOOKS
+# For each comparison, the pairs that every rig of a kind is to have.
+Quota = Mapping[Contrast, int]
 
 
 def first_pairs(design: Design, by_variant: SeriesByVariant) -> FirstPairs:
@@ -40,7 +38,7 @@ def first_pairs(design: Design, by_variant: SeriesByVariant) -> FirstPairs:
         if basis and basis.is_fault:
             found[name, baseline] = None
         else:
-            pairs = pair_up(by_variant[name], by_variant.get(baseline)).pairs[:MOST_PAIRS]
+            pairs = pair_up(by_variant[name], by_variant.get(baseline)).pairs[:_MOST_PAIRS]
             found[name, baseline] = [
                 tuple(next(iter(steps([pair], metric)), None) for metric in design.deciding)
                 for pair in pairs
@@ -48,9 +46,13 @@ def first_pairs(design: Design, by_variant: SeriesByVariant) -> FirstPairs:
     return found
 
 
+def quota_of(design: Design, rigs: Mapping[str, FirstPairs]) -> Quota:
+    return {contrast: look.end for contrast, look in choose_looks(design, rigs).items()}
+
+
 def choose_looks(design: Design, rigs: Mapping[str, FirstPairs]) -> dict[Contrast, Look]:
     """Gives the first look that leaves nothing open, from the last that every rig has reached."""
-    counts = looks_of(len(rigs))
+    counts = EARLY_LOOKS if len(rigs) >= EARLY_RIGS else LOOKS
     measured = {
         contrast: _Measured(
             design,

@@ -90,7 +90,7 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         splits=list(found.splits),
         bisections=[replace(b, summary=bisection_summary(b, plan)) for b in searches],
         trials=_trial_rows(rigs),
-        method=list(method(strategy, found.design)),
+        method=list(method(strategy, found)),
         caveats=[],
         length_sweeps=list(length_sweeps(plan)),
         references=list(reference_checks(plan, rigs, reference)),

@@ -23,6 +23,7 @@ _NOTES = {
     Reason.BEFORE_LOOK: "the next planned look has not been reached",
     Reason.NOISY: "the {scale} varies by {noise} between rounds; {rounds} rounds would settle it",
     Reason.RIGS_DIFFER: "the rigs differ too much for more rounds to settle it",
+    Reason.AGAINST_KIND: "its kind shows no such change, and here it may be within the margin",
     Reason.DROPPED: "it was dropped early: its change is within the margin of {margin}, and the "
     "{scale} varies by {noise} between rounds",
     Reason.NEGLIGIBLE: "negligible: within the margin of {margin}",

@@ -7,13 +7,14 @@ from statistics import fmean
 
 from arcfleet_controller.analysis.bound import Bound
 from arcfleet_controller.analysis.comparisons import LOOKS, Design, Disagreement
+from arcfleet_controller.analysis.looks import EARLY_LOOKS, EARLY_RIGS
 from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.change_point import Bisection, DeadEnd, SearchState
 from arcfleet_controller.analysis.statistics.estimates import ALPHA, from_level
 from arcfleet_controller.reports import tuning
 from arcfleet_controller.reports.plain_words import DID, amount, noun, verb
 from arcfleet_controller.reports.wording import counted, listed, percent, spoken
-from arcfleet_controller.strategies.base import Strategy
+from arcfleet_controller.strategies.base import Conclusions, Strategy
 from arcfleet_controller.strategies.bisect import MOST_TRIALS, BisectStrategy
 from arcfleet_controller.strategies.compare import CompareStrategy
 from arcfleet_controller.strategies.fixed_rounds import FixedRoundsStrategy
@@ -71,8 +72,9 @@ def aim(strategy: Strategy) -> str:
     return _AIMS[type(strategy)].format(plan=strategy.plan, deciding=deciding)
 
 
-def method(strategy: Strategy, design: Design | None) -> Iterator[str]:
-    plan = strategy.plan
+def method(strategy: Strategy, found: Conclusions) -> Iterator[str]:
+    plan, design = strategy.plan, found.design
+    is_pooled = any(len(kind.rigs) > 1 for kind in found.kinds)
     yield "A trial is one fresh start of the engine. A metric is the median over the ok trials."
     if plan.checks:
         yield (
@@ -88,10 +90,16 @@ def method(strategy: Strategy, design: Design | None) -> Iterator[str]:
             if design.is_extended
             else f"The job has {counted(plan.rounds, 'round')}."
             if plan.rounds
-            else f"A variant may stop at looks after {listed(map(str, LOOKS))} pairs."
+            else _looks(design, is_pooled)
         )
+        if is_pooled:
+            yield (
+                "Like rigs are pooled. Each counts alike, and the interval includes the spread "
+                "between them. Of five or more, those that disagree are set aside, and the mean "
+                "leaves out the highest and the lowest fifth. Raw speeds are never pooled."
+            )
         yield (
-            f"{_risk(design)} Equivalent "
+            f"{_risk(design, is_pooled)} Equivalent "
             f"means within {percent(design.margin)}. Other metrics have plain 95% intervals."
         )
         yield (
@@ -102,12 +110,29 @@ def method(strategy: Strategy, design: Design | None) -> Iterator[str]:
         yield "Task times are paired by task. Time-outs count; tasks that never ran do not."
 
 
-def _risk(design: Design) -> str:
+def _looks(design: Design, is_pooled: bool) -> str:
+    looks = f"A variant may stop at looks after {listed(map(str, LOOKS))} pairs"
+    if is_pooled:
+        looks += f" on each rig; with {EARLY_RIGS} like rigs the first comes after {EARLY_LOOKS[0]}"
+    if not design.is_wide:
+        return f"{looks}."
+    return (
+        f"{looks}. One that is within the margin and too noisy for a verdict is dropped. The last "
+        "look leaves out the first look's pairs, and takes the risk that those variants left."
+    )
+
+
+def _risk(design: Design, is_pooled: bool) -> str:
     if design.is_extended:
         return (
             "Deciding metrics have wider intervals, which hold however often a job is extended. "
             f"The risk of any false better or worse in all its extensions is {percent(ALPHA)}, and "
             f"with its first report at most {percent(2 * ALPHA)}."
+        )
+    if is_pooled or design.is_wide:
+        return (
+            "The intervals of deciding metrics keep the risk of any false better or worse in the "
+            f"whole job at {percent(ALPHA)}."
         )
     return (
         f"Deciding metrics have {100 * (1 - design.alpha):.5g}% t intervals, which keeps the "

@@ -290,7 +290,8 @@ class SchedulerService:
     async def _review(self, seat: Seat, revision: int) -> None:
         job, rig = seat.job, seat.rig
         reference = "" if seat.is_reference else job.reference_rig()
-        terms = job.plan, job.seed(rig), job.rig_count, job.left_out(rig), reference
+        quotas = dict(job.progress.quotas)
+        terms = job.plan, job.seed(rig), job.rig_count, job.left_out(rig), reference, quotas
         known = rig, reference, job.late_crashes
 
         async def review_after(recap: Recap) -> Review | None:
@@ -309,7 +310,7 @@ class SchedulerService:
             if seat.revision != revision:
                 return
             if review is None:
-                self.scheduler.close_seat(seat, failure)
+                self.scheduler.fail_review(seat, failure)
             else:
                 transaction.save_outcomes(job.id, review.outcomes, rig, recap.own.last_round)
                 seat.recaps = {known: review.recap}

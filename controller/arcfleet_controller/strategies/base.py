@@ -123,10 +123,9 @@ class Strategy(ABC):
         """Describes those trials of the next round that the strategy makes up by itself."""
         return {}
 
-    @property
-    def depends_on_rig_count(self) -> bool:
-        """Says whether a finished rig may need more rounds when more rigs share the job's risk."""
-        return False
+    def design_of_looks(self, shares: int) -> Design | None:
+        """Gives the design, if the job stops at looks. Other rigs then bear on when one stops."""
+        return None
 
     @abstractmethod
     def conclude(self, rigs: SeriesByRig, rig_count: int, done: bool) -> Conclusions: ...

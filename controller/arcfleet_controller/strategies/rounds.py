@@ -2,15 +2,19 @@
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from arcfleet_controller.analysis.kinds import KindKey, kind_key
+from arcfleet_controller.analysis.looks import Quota, first_pairs
 from arcfleet_controller.analysis.output_check.coverage import timed_loads
 from arcfleet_controller.analysis.output_check.sample import sample_of
 from arcfleet_controller.analysis.records import EndedTrial
 from arcfleet_controller.strategies import once, strategy_of
 from arcfleet_controller.strategies.base import TrialOrder, needs_no_check
+from arcfleet_controller.strategies.kind_progress import RigEvidence
 from arcfleet_controller.strategies.load_checks import loads_of_round
+from arcfleet_controller.strategies.needs import Needs
 from arcfleet_controller.strategies.recap import NO_RECAP, Recap, RecapOutdated
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.v1.plan_pb2 import JobPlan
@@ -39,6 +43,8 @@ class Review:
     orders: dict[str, TrialOrder] = field(default_factory=dict)
     # For the next review of the same rig.
     recap: Recap = NO_RECAP
+    # For pooling with the other rigs of its kind, where the job stops at looks.
+    evidence: RigEvidence | None = None
 
 
 def review(
@@ -49,9 +55,13 @@ def review(
     rigs: int,
     suspended: frozenset[str],
     of_reference: Sequence[EndedTrial] = (),
+    quotas: Mapping[KindKey, Quota] | None = None,
     recap: Recap = NO_RECAP,
 ) -> Review:
-    """With a recap, the trials are those of its samples and of all later rounds."""
+    """`rigs` share the job's risk, where those of one kind count as one.
+
+    With a recap, the trials are those of its samples and of all later rounds.
+    """
     strategy = strategy_of(plan, recap.counts)
     theirs = strategy.judge(of_reference) if of_reference else {}
     by_variant = strategy.judge(trials, theirs)
@@ -63,14 +73,22 @@ def review(
         own = sample_of(plan, by_variant, counts.last_round)
         others = sample_of(plan, theirs, _last_closed_round(of_reference))
         recap = Recap(own, others, counts, rounds_run - bool(new_rounds))
-    left = strategy.trials_left(by_variant, rigs, suspended)
+    evidence = quota = None
+    if design := strategy.design_of_looks(rigs):
+        kind = kind_key(plan, by_variant)
+        quota = quotas.get(kind) if quotas and kind else None
+        evidence = RigEvidence(kind, first_pairs(design, by_variant), rigs, quota)
+    if design and quota:
+        left = Needs(plan, design, by_variant, suspended, quota).trials_left()
+    else:
+        left = strategy.trials_left(by_variant, rigs, suspended)
     outcomes = {trial.id: trial.result.outcome for trial in trials}
     outcomes |= {j.trial.id: j.outcome for series in by_variant.values() for j in series.trials}
     order = _order(list(left), seed, rounds_run)
     probes = once.probes_of_round(plan, left, by_variant)
     order = _controls_first(plan, order, probes)
     unchecked = frozenset(name for name in left if needs_no_check(plan, by_variant.get(name)))
-    if left or not strategy.depends_on_rig_count:
+    if left or quota or not design or design.is_wide:
         loads = loads_of_round(plan, left.keys() - unchecked, by_variant)
         orders = strategy.orders(left, by_variant, rigs)
         loads |= {name: timed_loads(plan) for name, each in orders.items() if each.under_load}
@@ -84,13 +102,14 @@ def review(
             check_loads=loads,
             orders=orders,
             recap=recap,
+            evidence=evidence,
         )
 
     def needs_more(rig_count: int) -> bool:
         return bool(strategy.trials_left(by_variant, rig_count, suspended))
 
     too_many = bisect_left(range(_MOST_RIGS), True, lo=rigs + 1, key=needs_more)
-    return Review(order, unchecked, 0, outcomes, settled_up_to=too_many - 1)
+    return Review(order, unchecked, 0, outcomes, settled_up_to=too_many - 1, evidence=evidence)
 
 
 def first_order(plan: JobPlan, opening: Review, seed: str) -> tuple[str, ...]:

@@ -9,8 +9,10 @@ from arcfleet_controller.analysis.statistics.estimates import Estimate, estimate
 
 # One rig in so many may be broken or dishonest.
 _ONE_IN = 5
-# Fewer rigs than this say too little about their spread, and borrow the degrees of their pairs.
 _MANY_RIGS = 10
+# Fewer rigs say too little about their spread, and borrow degrees of freedom from their pairs: at
+# most those of one rig's last look, and from five rigs on those that ten rigs have of their own.
+_MOST_BORROWED, _MOST_BORROWED_FROM_FIVE = 9, 5
 # For normal values, the median deviation times this is their standard deviation, and it
 # estimates that as well as this share of the values would.
 _MEDIAN_TO_SD, _MEDIAN_EFFICIENCY = 1.4826, 0.37
@@ -40,9 +42,9 @@ class PooledEstimate(Estimate):
         low, high = super().bounds(alpha)
         if not self.parts:
             return low, high
-        lows, highs = map(sorted, zip(*(part.bounds(alpha) for part in self.parts), strict=True))
-        cut = tolerated(len(self.parts))
-        return max(low, min(lows[cut], self.mean)), min(high, max(highs[-1 - cut], self.mean))
+        # The span misses only if every rig's interval misses on the same side, so the root will do.
+        lows, highs = zip(*(part.bounds(math.sqrt(alpha)) for part in self.parts), strict=True)
+        return max(low, min(lows)), min(high, max(highs))
 
 
 def pool(
@@ -65,17 +67,16 @@ def pool(
     centre = fmean(clamped)
     between = sum((each - centre) ** 2 for each in clamped) / (len(middle) * (len(middle) - 1))
     noise, within, borrowed = _within(kept)
-    is_few = count < _MANY_RIGS
     return PooledEstimate(
         metric,
         fmean(middle),
         noise,
         # Rigs that happen to agree better than their noise allows do not narrow the interval.
         math.sqrt(max(between, within / count)),
-        max(len(middle) - 1, borrowed if is_few else 0),
+        max(len(middle) - 1, min(borrowed, _MOST_BORROWED_FROM_FIVE) if cut else borrowed),
         outliers,
         set_aside,
-        kept if is_few and all(each.degrees for each in kept) else (),
+        kept if count < _MANY_RIGS and all(each.degrees for each in kept) else (),
     )
 
 
@@ -101,7 +102,7 @@ def _within(rigs: Sequence[Estimate]) -> tuple[float, float, float]:
         return math.sqrt(noise), variance, 0
     # These are Satterthwaite's degrees, which allow for rigs of unequal noise.
     degrees = sum(noises) ** 2 / sum(n**2 / e.degrees for n, e in zip(noises, known, strict=True))
-    return math.sqrt(noise), variance, min(degrees, _MANY_RIGS - 1)
+    return math.sqrt(noise), variance, min(degrees, _MOST_BORROWED)
 
 
 def _outliers(rigs: Mapping[str, Estimate], alpha: float, margin: float) -> list[str]:

@@ -167,6 +167,8 @@ class Scheduler:
         for seat in job.seats:
             self.job_index.add(seat)
             self._changed_seats[seat] = None
+            if not seat.open:
+                self._request_evidence(seat)
         self._apply_two_rig_rule(job, review_all=True)
 
     def cancel_job(self, job: ScheduledJob) -> None:
@@ -367,9 +369,33 @@ class Scheduler:
 
     def apply_review(self, seat: Seat, review: Review) -> None:
         job = seat.job
+        job.awaited_evidence.discard(seat)
+        if review.evidence and job.ended[seat.rig]:
+            job.progress.record(seat.rig, review.evidence)
+            job.progress.update(len(job.seats))
+        if seat.open:
+            self._follow_review(seat, review)
+            self._reopen_unsettled(job)
+        elif job.open:
+            seat.settled_up_to = 0 if review.next_round else review.settled_up_to
+            job.progress.with_new_terms.add(seat.rig)
+            self._reopen_unsettled(job)
+            self._end_if_over(job)
+
+    def fail_review(self, seat: Seat, reason: str) -> None:
+        seat.job.awaited_evidence.discard(seat)
+        if seat.open:
+            self._end_seat(seat, SeatEvent.GIVE_UP, reason)
+        elif seat.job.open:
+            self._end_if_over(seat.job)
+
+    def _follow_review(self, seat: Seat, review: Review) -> None:
+        job = seat.job
         seat.expect_trials(review.trials_left)
         self._rigs_to_check.add(seat.rig)
-        if review.next_round:
+        if job.ended[seat.rig] and job.progress.is_outdated(seat.rig):
+            self._review_again(seat)
+        elif review.next_round:
             seat.move(SeatEvent.NEED_MORE)
             seat.review = review
         elif job.in_doubt(seat.rig):
@@ -403,6 +429,25 @@ class Scheduler:
                 seat.move(SeatEvent.RECONSIDER)
         self._request_review(seat)
 
+    def _request_evidence(self, seat: Seat) -> None:
+        """What an ended seat's rig has measured still counts for its kind."""
+        if seat.job.progress.is_needed and seat.job.counted[seat.rig]:
+            seat.job.awaited_evidence.add(seat)
+            self.to_review.add(seat)
+
+    def _reopen_unsettled(self, job: ScheduledJob) -> None:
+        """Finished rigs run on if other rigs' results have unsettled their verdicts."""
+        if job.awaited_evidence:
+            return
+        names, job.progress.with_new_terms = job.progress.with_new_terms, set()
+        seats = (job.seat_of.get(name) for name in sorted(names))
+        self._reopen_seats(
+            seat
+            for seat in seats
+            if seat and seat.state is SeatState.FINISHED
+            if job.progress.may_owe_pairs(seat.rig) or seat.settled_up_to < job.rig_count
+        )
+
     def _review_against_reference(self, job: ScheduledJob) -> None:
         """The reference has new replies, which may void what other rigs have already measured."""
         judged = SeatState.JUDGING, SeatState.READY, SeatState.HELD, SeatState.FINISHED
@@ -416,7 +461,7 @@ class Scheduler:
     # Seats are added, filled, passed on and closed.
 
     def close_seat(self, seat: Seat, reason: str) -> None:
-        self._end_seat(seat, SeatEvent.GIVE_UP, reason)
+        self._end_seat(seat, SeatEvent.GIVE_UP, reason, is_reviewed=False)
 
     def _add_seats_for(self, job: ScheduledJob, rigs: Iterable[KnownRig]) -> bool:
         """Adds a seat for each rig or kind that an open-ended selector lacks. Says if it did."""
@@ -488,16 +533,25 @@ class Scheduler:
             if seat.job.open and seat.rig in self.rigs:
                 self._review_again(seat)
 
-    def _end_seat(self, seat: Seat, event: SeatEvent, reason: str) -> None:
-        """The job ends with its last seat, unless it has room for a rig that has come since."""
-        job = seat.job
+    def _end_seat(
+        self, seat: Seat, event: SeatEvent, reason: str, is_reviewed: bool = True
+    ) -> None:
         with self._changing(seat):
             seat.move(event)
             seat.reason = reason
             seat.expect_trials(0)
         self._rigs_to_check.add(seat.rig)
-        # Seats mostly close in order, so the search from the end is short.
-        if any(other.open for other in reversed(job.seats)):
+        if not is_reviewed:
+            self._request_evidence(seat)
+        self._end_if_over(seat.job)
+
+    def _end_if_over(self, job: ScheduledJob) -> None:
+        """The job ends with its last seat, unless a kind is unsettled or a new rig has room."""
+        if job.awaited_evidence or job.has_open_seat:
+            return
+        job.progress.update(len(job.seats), exactly=True)
+        self._reopen_unsettled(job)
+        if job.has_open_seat:
             return
         if not self._add_seats_for(job, self.rigs.values()) and job.open:
             state = JobState.DONE if job.counted.total() else JobState.FAILED

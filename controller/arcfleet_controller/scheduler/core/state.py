@@ -15,6 +15,8 @@ from arcfleet_controller.scheduler.core.matching import Demand, SeatCard
 from arcfleet_controller.scheduler.core.pools import Pool, Pools, Presence
 from arcfleet_controller.scheduler.core.seat_states import SeatEvent, SeatState, state_after
 from arcfleet_controller.scheduler.core.two_rig_rule import Restrictions, TwoRigRule
+from arcfleet_controller.strategies import strategy_of
+from arcfleet_controller.strategies.kind_progress import KindProgress
 from arcfleet_controller.strategies.recap import Recap
 from arcfleet_controller.strategies.rounds import Review, review
 from arcfleet_proto import hardware, units, vendors
@@ -208,6 +210,9 @@ class ScheduledJob:
         self.vacant: dict[tuple[int, str], list[Seat]] = {}
         # These rigs measured nothing and passed their seat on. They get no other in this job.
         self.spent: set[str] = set()
+        self.progress = KindProgress(strategy_of(plan).design_of_looks)
+        # These seats have ended, and a review is to bring what their rigs measured.
+        self.awaited_evidence: set[Seat] = set()
         self.two_rig_rule = TwoRigRule()
         # As they stood when the seats were last told of them.
         self.restrictions = Restrictions()
@@ -226,8 +231,13 @@ class ScheduledJob:
 
     @property
     def rig_count(self) -> int:
-        """How many rigs share the job's allowance for false alarms."""
-        return len(self.seats)
+        """How many share the job's risk of a false verdict. The rigs of a kind count as one."""
+        return self.progress.shares(len(self.seats))
+
+    @property
+    def has_open_seat(self) -> bool:
+        # Seats mostly close in order, so the search from the end is short.
+        return any(seat.open for seat in reversed(self.seats))
 
     def reference_rig(self) -> str:
         if not any(selector.is_reference for selector in self.plan.selectors):
