@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from arcfleet_controller.analysis.output_check.output import JudgedTrial, Series
 from arcfleet_proto.outcomes import Outcome
@@ -46,12 +47,12 @@ def steps(pairs: list[Pair], metric: str) -> list[float]:
     if base in _TASK_METRICS:
         found = (_task_step(ours, theirs, metric, base) for ours, theirs in pairs)
         return [step for step in found if step is not None]
-    return [
-        top - bottom
-        for ours, theirs in pairs
-        if (top := ours.levels.get(metric)) is not None
-        and (bottom := theirs.levels.get(metric)) is not None
-    ]
+    if not pairs:
+        return []
+    # All the pairs are of the same two series.
+    tops, bottoms = (judged.levels[metric] for judged in pairs[0])
+    apart = [tops[ours.place] - bottoms[theirs.place] for ours, theirs in pairs]
+    return list(filterfalse(math.isnan, apart))
 
 
 def _start(judged: JudgedTrial) -> str | None:

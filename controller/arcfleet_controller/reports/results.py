@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import median
 
@@ -19,6 +19,7 @@ from arcfleet_controller.analysis.output_check.output import (
     SeriesByVariant,
     agreeing,
     agreement,
+    values_by_metric,
 )
 from arcfleet_controller.analysis.output_check.replies import Flaw
 from arcfleet_controller.analysis.output_check.text import FaultKind
@@ -69,12 +70,12 @@ def result_of(
     plan: JobPlan, rig_name: str, by_variant: SeriesByVariant, series: Series
 ) -> VariantResult:
     variant, config = series.variant, series.config()
-    metrics = _measured(_with_totals(_with_agreement(series)))
+    metrics = _measured(series.values | _agreements(series) | _totals(series))
     for name in variant.expect.keys() & metrics.keys():
         low, high = variant.expect[name].low, variant.expect[name].high
         hit = low <= metrics[name].median <= high
         metrics[name] = replace(metrics[name], expected=Expected(low, high, hit))
-    voided = _measured([judged.metrics for judged in series.trials if judged.outcome in VOID])
+    voided = _measured(values_by_metric([j.metrics for j in series.trials if j.outcome in VOID]))
     latest = (series.ok or series.counted or series.trials)[-1].trial.result
     bound = bound_of(plan, series, {name: value.median for name, value in metrics.items()})
     return VariantResult(
@@ -139,32 +140,30 @@ def low_acceptance(plan: JobPlan, metrics: Mapping[str, Measured]) -> float | No
     return min(shares) if shares and min(shares) < plan.min_draft_acceptance else None
 
 
-def _with_agreement(series: Series) -> list[Mapping[str, float]]:
-    reference = series.reference
-    alike = {judged.inspection: judged for judged in series.ok if reference}
-    counts = {each: agreeing(judged, reference) for each, judged in alike.items() if reference}
-    shares = {each: {"agreement": same / of} for each, (same, of) in counts.items() if of}
-    return [judged.metrics | shares.get(judged.inspection, {}) for judged in series.ok]
+def _agreements(series: Series) -> dict[str, list[float]]:
+    if not series.reference:
+        return {}
+    alike = {judged.inspection: judged for judged in series.ok}
+    counts = {each: agreeing(judged, series.reference) for each, judged in alike.items()}
+    shares = [same / of for same, of in (counts[j.inspection] for j in series.ok) if of]
+    return {"agreement": shares} if shares else {}
 
 
-def _with_totals(trials: list[Mapping[str, float]]) -> list[Mapping[str, float]]:
-    names = sorted(set[str]().union(*trials))
+def _totals(series: Series) -> dict[str, list[float]]:
+    totals = defaultdict(list)
     for peak, total in TOTALS.items():
-        of_cards = [name for name in names if name.startswith(f"{peak}@")]
-        for at, metrics in enumerate(trials if len(of_cards) > 1 else ()):
-            if len(peaks := [metrics[name] for name in of_cards if name in metrics]) > 1:
-                trials[at] = {**metrics, total: sum(peaks)}
-    return trials
+        cards = sorted(name for name in series.values if name.startswith(f"{peak}@"))
+        for judged in series.ok if len(cards) > 1 else ():
+            if len(peaks := [judged.metrics[name] for name in cards if name in judged.metrics]) > 1:
+                totals[total].append(sum(peaks))
+    return totals
 
 
-def _measured(trials: Sequence[Mapping[str, float]]) -> dict[str, Measured]:
-    measured = {}
-    for name in sorted(set[str]().union(*trials)):
-        values = [metrics[name] for metrics in trials if name in metrics]
-        measured[name] = Measured(
-            median(values), values, row.unit if (row := describe(name)) else ""
-        )
-    return measured
+def _measured(by_metric: Mapping[str, list[float]]) -> dict[str, Measured]:
+    return {
+        name: Measured(median(values), values, row.unit if (row := describe(name)) else "")
+        for name, values in sorted(by_metric.items())
+    }
 
 
 def _failures(series: Series) -> list[Failure]:

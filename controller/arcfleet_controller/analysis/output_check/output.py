@@ -3,11 +3,14 @@
 A rule that tells trials apart in a new way must also be known to `sample.py`.
 """
 
+import math
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cached_property
+from statistics import median
 
 from arcfleet_controller.analysis.ops import ops_outcome, worst_tests
 from arcfleet_controller.analysis.output_check.quality import Quality, quality_of
@@ -19,7 +22,7 @@ from arcfleet_controller.analysis.output_check.replies import (
     failing_flaws,
 )
 from arcfleet_controller.analysis.records import EndedTrial
-from arcfleet_controller.analysis.statistics.estimates import ALPHA, fisher, leveller
+from arcfleet_controller.analysis.statistics.estimates import ALPHA, fisher, to_levels
 from arcfleet_proto import flags
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
@@ -45,13 +48,27 @@ class CheckState(StrEnum):
     CONTROL_SUSPECT = "control_suspect"
 
 
+class Levels(dict[str, Sequence[float]]):
+    """It gives a metric's level in each trial of a series, or NaN where there is none."""
+
+    def __init__(self) -> None:
+        self.metrics: list[dict[str, float]] = []
+
+    def __missing__(self, metric: str) -> Sequence[float]:
+        values = [each.get(metric, math.nan) for each in self.metrics]
+        self[metric] = array("d", to_levels(values, metric))
+        return self[metric]
+
+
 @dataclass(slots=True)
 class JudgedTrial:
     trial: EndedTrial
     outcome: str
-    # Less the values that no measurement can have, and the same as levels.
+    # Less the values that no measurement can have.
     metrics: dict[str, float]
-    levels: dict[str, float]
+    # Its series' levels, and its place among them. Comparisons read each many times.
+    levels: Levels = field(repr=False, compare=False)
+    place: int
     # None where the trial gave no replies to judge.
     inspection: Inspection | None = None
     flaws: list[Flaw] = field(default_factory=list)
@@ -67,7 +84,8 @@ class JudgedTrial:
     failed_checks: tuple[tuple[int, bool], ...] = ()
 
     def level(self, metric: str) -> float | None:
-        return self.levels.get(metric)
+        level = self.levels[metric][self.place]
+        return None if math.isnan(level) else level
 
 
 @dataclass
@@ -94,6 +112,15 @@ class Series:
     @cached_property
     def ok(self) -> list[JudgedTrial]:
         return [trial for trial in self.trials if trial.outcome == Outcome.OK]
+
+    @cached_property
+    def values(self) -> dict[str, list[float]]:
+        """Gives each metric's values in the `ok` trials."""
+        return values_by_metric([judged.metrics for judged in self.ok])
+
+    @cached_property
+    def medians(self) -> dict[str, float]:
+        return {metric: median(values) for metric, values in self.values.items()}
 
     @cached_property
     def distinct(self) -> list[JudgedTrial]:
@@ -125,6 +152,11 @@ SeriesByVariant = Mapping[str, Series]
 SeriesByRig = Mapping[str, SeriesByVariant]
 
 
+def values_by_metric(trials: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:
+    names = set[str]().union(*trials)
+    return {name: [each[name] for each in trials if name in each] for name in names}
+
+
 def judge(
     plan: JobPlan,
     trials: Iterable[EndedTrial],
@@ -136,11 +168,12 @@ def judge(
     answers = {answer.prompt: answer.accepted for answer in plan.answers if answer.accepted}
     grouped: dict[str, list[JudgedTrial]] = defaultdict(list)
     inspections: dict[str, Inspection] = {}
-    level_of = cache(leveller)
+    levels: dict[str, Levels] = defaultdict(Levels)
     for trial in sorted(trials, key=lambda trial: trial.round):
         metrics = {name: x for name, x in trial.result.metrics.items() if 0 <= x < _LARGEST}
-        levels = {n: level for n, x in metrics.items() if (level := level_of(n)(x)) is not None}
-        judged = JudgedTrial(trial, trial.result.outcome, metrics, levels)
+        own = levels[trial.variant]
+        judged = JudgedTrial(trial, trial.result.outcome, metrics, own, len(own.metrics))
+        own.metrics.append(metrics)
         if judged.outcome == Outcome.OK and trial.result.replies:
             like = trial.like or trial.id
             inspection = inspections.get(like) or Inspection(trial.result, answers)

@@ -4,7 +4,7 @@ SciPy is imported where it is used, because the output check also runs on rigs, 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -26,18 +26,19 @@ def is_difference(metric: str) -> bool:
     return row is not None and row.scale == Scale.DIFFERENCE
 
 
-def to_level(value: float, metric: str) -> float | None:
-    """Gives the form in which values are averaged and subtracted, or None if it has none."""
-    return leveller(metric)(value)
-
-
-def leveller(metric: str) -> Callable[[float], float | None]:
+def to_levels(values: list[float], metric: str) -> list[float]:
+    """Gives the form in which values are averaged and subtracted, or NaN where there is none."""
     row = describe(metric)
     if row and row.scale == Scale.DIFFERENCE:
-        return float
+        return values
     if row and row.scale == Scale.PROPORTION:
-        return lambda value: math.log(max(value, _LEAST_PROPORTION))
-    return lambda value: math.log(value) if value > 1e-18 else None
+        values = [max(value, _LEAST_PROPORTION) for value in values]
+    return [math.log(value) if value > 1e-18 else math.nan for value in values]
+
+
+def to_level(value: float, metric: str) -> float | None:
+    (level,) = to_levels([value], metric)
+    return None if math.isnan(level) else level
 
 
 def from_level(level: float, metric: str) -> float:
