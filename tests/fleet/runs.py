@@ -88,7 +88,14 @@ class Runs:
         return self._shipped("b70-quants")
 
     def pull_request(self):
-        return self._shipped("pull-request-ops")
+        """Its truth is the comment that the command printed."""
+        return self._pull_request("jobs/pull-request-ops.yaml", manual.ROOT, "pull-request-ops", 1)
+
+    def pull_request_speed(self):
+        folder, name = self._fleet.local.home, "pull-request-speed"
+        job = manual.job_files()["pull-request-check"].replace("pull-request-check", name)
+        (folder / "check.yaml").write_text(f"{job}rigs: [B70]\nrounds: 2\n")
+        return self._pull_request("check.yaml", folder, name, 0)
 
     def deep_context(self):
         return self._shipped("b70-deep-context")
@@ -189,6 +196,11 @@ class Runs:
         [words] = (w for w in manual.commands("simulation.md") if f"jobs/{name}.yaml" in w)
         arcfleet(*words, home=self._fleet.local.home, status=status, cwd=manual.ROOT)
         return self._wait(next(j for j in self._fleet.client.jobs() if j.name == name), truth)
+
+    def _pull_request(self, file, folder, name, status):
+        [words] = (w for w in manual.commands("pull-requests.md") if file in w)
+        done = arcfleet(*words, home=self._fleet.local.home, status=status, cwd=folder)
+        return self._wait(self._fleet.client.status(name), done.stdout)
 
     def _wait(self, job, truth=None):
         client = self._fleet.client

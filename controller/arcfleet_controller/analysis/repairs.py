@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from arcfleet_controller.analysis.kinds import Kind
+from arcfleet_controller.analysis.ops import summarise_ops
 from arcfleet_controller.analysis.output_check.output import (
     CheckState,
     Series,
@@ -60,15 +61,29 @@ def kind_repairs(kind: Kind, repairs: Iterable[Repair], rigs: SeriesByRig) -> It
             yield Repair(kind.name, *pair, RepairState.FIXED)
 
 
+def _breaks_a_kernel(series: Series, baseline: Series) -> bool:
+    cases = summarise_ops(series.ops, theirs=baseline.ops).failing if series.ops else []
+    return any(case.new for case in cases)
+
+
+def _was_checked_alike(series: Series, baseline: Series) -> bool:
+    """Says whether the check that found the baseline's output wrong would have found it here."""
+    if series.ops and baseline.ops and (faults := baseline.ops.faults):
+        return len(summarise_ops(series.ops, theirs=baseline.ops).mended) == len(faults)
+    return series.check != CheckState.UNCHECKED
+
+
 def _state(series: Series, baseline: Series) -> RepairState | None:
     ours, theirs = ({j.outcome for j in s.counted} & FINDINGS for s in (series, baseline))
-    if ours - theirs and baseline.ok:
+    # A baseline that fails in one way can still show that it builds, and passes a kernel's test.
+    is_shown = baseline.ok or (baseline.counted and Outcome.BUILD_FAILED in ours)
+    if (ours - theirs and is_shown) or _breaks_a_kernel(series, baseline):
         return RepairState.NEWLY_BROKEN
     if ours and theirs:
         return RepairState.STILL_BROKEN
     if not theirs or not series.ok:
         return None
-    if Outcome.WRONG_OUTPUT in theirs and series.check == CheckState.UNCHECKED:
+    if Outcome.WRONG_OUTPUT in theirs and not _was_checked_alike(series, baseline):
         return None
     # A fault that comes now and then may only not have come yet.
     tried = len(baseline.counted)

@@ -38,6 +38,7 @@ from arcfleet_controller.reports.faults import cause_of
 from arcfleet_controller.reports.kinds import by_kind, kind_result, merged_result
 from arcfleet_controller.reports.outliers import outlier_summary
 from arcfleet_controller.reports.plain_words import Speaker
+from arcfleet_controller.reports.pull_request import with_verdicts
 from arcfleet_controller.reports.reference import reference_summary
 from arcfleet_controller.reports.report import (
     KindSummary,
@@ -69,6 +70,9 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         for name in sorted(by_rig)
     }
     found = strategy.conclude(rigs, max(job.rigs, len(measuring), 1), job.state == JobState.DONE)
+    if plan.HasField("pull_request"):
+        # Nobody chooses between its variants, so none is recommended.
+        found = replace(found, rankings=(), kind_rankings=())
     unlike = unlike_files(rigs)
     results = _results(plan, rigs, unlike)
     outliers = [*found.outliers, *(o for k in found.kinds for o in speed_outliers(k, rigs, plan))]
@@ -108,6 +112,8 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
     splits = [replace(each, summary=split_summary(say.of_kinds(each))) for each in found.splits]
     rankings = found.kind_rankings if kinds else found.rankings
     report = replace(report, answer=answer(plan, report, rankings, marks))
+    if plan.HasField("pull_request"):
+        report = with_verdicts(report, plan, {trial.selector for trial in trials})
     best = {ranking.rig: recommendation(say, ranking) for ranking in rankings}
     return replace(
         report,

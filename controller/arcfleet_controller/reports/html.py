@@ -14,6 +14,7 @@ from arcfleet_controller.reports.blocks import SIMULATED, Section
 from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_charts, length_section
 from arcfleet_controller.reports.ops import ops_section
+from arcfleet_controller.reports.pull_request import pull_request_section
 from arcfleet_controller.reports.report import Report
 from arcfleet_controller.reports.wording import counted, spoken
 from arcfleet_proto import __version__, units
@@ -67,6 +68,7 @@ def report_html(report: Report, trials: Sequence[EndedTrial], margin: float, who
         report=report,
         policy=POLICY,
         extent=tables.extent(report),
+        pull_request=pull_request_section(report),
         advice=advice.what_to_run(report),
         results=tables.cross_rig(kinds),
         rig_by_rig=tables.rig_by_rig(report, _MOST_TABLE_ROWS),

@@ -17,12 +17,14 @@ from arcfleet_controller.reports.blocks import (
 from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_section
 from arcfleet_controller.reports.ops import ops_section
+from arcfleet_controller.reports.pull_request import pull_request_section
 from arcfleet_controller.reports.report import Difference, Report
 from arcfleet_proto import __version__
 from arcfleet_proto.text import one_line
 
 # GitHub takes 65,536 characters in a comment; these shares of it add up to less.
 _ANSWER_ROOM, _RESULTS_ROOM, _SECTION_ROOM = 4_000, 12_000, 3_000
+_FOLD_ROOM = 40_000
 _COLUMNS = 6
 _MOST_RIGS = 10
 _LONGEST_EXHIBIT = 300
@@ -68,7 +70,24 @@ def report_markdown(report: Report) -> str:
         *_section(sections.caveats(report)),
         f"<sub>arcfleet {__version__}, {escaped(tables.extent(report))}</sub>",
     ]
+    if report.pull_request:
+        return _comment(report, report.pull_request.subject, parts)
     return _document(report.job.name, report.description, report.simulated, report.answer, parts)
+
+
+def _comment(report: Report, subject: str, parts: list[str]) -> str:
+    """A pull request's thread shows only the verdict and one table until the rest is unfolded."""
+    summary, *answer = report.answer
+    about = f"Job {report.job.id}, {report.job.name}. The commit's subject is: {subject}"
+    paragraphs = [
+        f"**{escaped(summary)}**",
+        f"> **{SIMULATED}**" if report.simulated else "",
+        *_fitted(_blocks(pull_request_section(report).blocks), _RESULTS_ROOM),
+        "<details><summary>The whole report</summary>",
+        *_fitted([*_blocks([about, Bullets(answer)]), *parts], _FOLD_ROOM),
+        "</details>",
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def difference_markdown(difference: Difference) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from arcfleet_controller.analysis.bound import Bound
 from arcfleet_controller.analysis.comparisons import Comparison, Disagreement
@@ -209,6 +210,53 @@ class KindSummary:
     merged: Sequence[VariantResult] = field(default=(), metadata=INTERNAL)
 
 
+class Impact(StrEnum):
+    """It says what a pull request does. Of several, the first in this order is the verdict."""
+
+    NEWLY_BROKEN = "newly_broken"
+    SLOWER = "slower"
+    # Worse and better are for deciding metrics other than speeds.
+    WORSE = "worse"
+    STILL_BROKEN = "still_broken"
+    FIXED = "fixed"
+    FASTER = "faster"
+    BETTER = "better"
+    NOT_MEASURED = "not_measured"
+    INCONCLUSIVE = "inconclusive"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class VariantImpact:
+    # As the job file names it. It is empty if the job has only one.
+    variant: str
+    verdict: Impact
+    detail: str
+
+
+@dataclass(frozen=True)
+class KindImpact:
+    hardware: str
+    verdict: Impact
+    rigs: list[str]
+    variants: list[VariantImpact]
+
+
+@dataclass(frozen=True)
+class PullRequestResult:
+    git: str
+    number: int
+    head: str
+    subject: str
+    bases: list[str]
+    # The merge also brought this many commits of other branches.
+    carried: int
+    kinds: list[KindImpact]
+    # The rigs that fit the job but refuse pull requests, each with its hardware.
+    refused_by: dict[str, str]
+    summary: str
+
+
 @dataclass(frozen=True)
 class Report:
     job: JobRecord
@@ -245,6 +293,7 @@ class Report:
     kinds: list[KindSummary] = field(default_factory=list)
     kind_disagreements: list[Disagreement] = field(default_factory=list)
     outliers: list[Outlier] = field(default_factory=list)
+    pull_request: PullRequestResult | None = None
 
     @property
     def pooled(self) -> list[KindSummary]:

@@ -22,6 +22,7 @@ from arcfleet_controller.reports.blocks import (
 from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.lengths import length_section
 from arcfleet_controller.reports.ops import ops_section
+from arcfleet_controller.reports.pull_request import pull_request_section
 from arcfleet_controller.reports.report import Difference, Report
 from arcfleet_proto.text import one_line
 
@@ -44,6 +45,7 @@ def report_text(report: Report) -> str:
     report = tuning.abridged(report)
     kinds = by_kind(report)
     parts = [
+        pull_request_section(report),
         advice.what_to_run(report),
         Section("", tables.cross_rig(kinds).blocks),
         sections.findings(report, quotes=1),

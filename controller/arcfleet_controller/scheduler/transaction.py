@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from heapq import nsmallest
 
 from arcfleet_controller.scheduler.core.messages import Delivery, RigGone, RigMessage
+from arcfleet_controller.scheduler.core.refusers import record_refusers
 from arcfleet_controller.scheduler.core.scheduler import Scheduler
 from arcfleet_controller.scheduler.core.state import ScheduledJob
 from arcfleet_controller.scheduler.ledger import SqlLedger
@@ -32,6 +33,7 @@ class Transaction:
 
     def add_job(self, job: ScheduledJob, request: SubmitRequest) -> None:
         job.id = self.ledger.next_job_id()
+        record_refusers(job, self.scheduler.rigs.values())
         self.ledger.add_job(job, request.source, request.submission)
         self.scheduler.add_job(job, request.enrolled_only)
 

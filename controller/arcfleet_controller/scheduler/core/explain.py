@@ -78,7 +78,7 @@ def dry_run_status(job: ScheduledJob) -> JobStatus:
 
 def _nearest_miss(scheduler: Scheduler, job: ScheduledJob) -> str:
     misses = [
-        (len(fit.misses), rig.name, index, fit.misses)
+        (0 if fit.refuses_pull_request else len(fit.misses), rig.name, index, fit.misses)
         for rig in scheduler.rigs.values()
         for index, fit in enumerate(_fits(job, rig))
     ]
