@@ -28,6 +28,24 @@ def sandbox():
         pytest.skip(reason)
 
 
+@pytest.fixture(scope="session")
+def new_postgres():
+    from tests.support.postgres import postgres
+
+    with postgres() as create:
+        yield create
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def store_url(request, tmp_path):
+    """The address of an empty database, on SQLite and then on real PostgreSQL."""
+    from arcfleet_controller.store.database import sqlite_url
+
+    if request.param == "sqlite":
+        return sqlite_url(tmp_path / "a ?%.db")
+    return request.getfixturevalue("new_postgres")()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

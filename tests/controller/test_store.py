@@ -28,29 +28,15 @@ from tests.analysis.making import report_of
 from tests.reports.like_rigs import PLAN, like_rigs
 from tests.scheduling.world import LEASE, World
 from tests.support.made_up import result_of
-from tests.support.postgres import postgres
 
 HOSTILE = "'); DROP TABLE jobs; --\0\x1b[2J %s \U0001f600"
 
 
-@pytest.fixture(scope="module")
-def new_postgres():
-    with postgres() as create:
-        yield create
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return sqlite_url(tmp_path / "a ?%.db")
-    return request.getfixturevalue("new_postgres")()
-
-
 @pytest.fixture
-def world(url):
-    with closing(Database(url)) as database:
+def world(store_url):
+    with closing(Database(store_url)) as database:
         database.upgrade()
-    with closing(World(url)) as world:
+    with closing(World(store_url)) as world:
         world.add_rig("desk", "B60")
         yield world
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -217,3 +218,16 @@ def test_an_import_cannot_be_run_again_and_its_id_is_not_reused():
     assert "nothing to run" in command("rerun", "1", status=2).stderr
     command("delete", "1")
     assert [(r["job"], r["new"]) for r in imported(HEADER + row())] == [("2", True)]
+
+
+def test_an_operator_imports_into_the_controllers_own_database(store_url, monkeypatch):
+    monkeypatch.setenv("ARCFLEET_DATABASE", store_url)
+    text = HEADER + row(model="toy\0 1B %s")
+    assert [each["new"] for each in imported(text)] == [True]
+    again = imported(text + row("pp512"), "--hardware", "B70")
+    assert [(each["job"], each["new"]) for each in again] == [("1", False), ("2", True)]
+    with closing(Database(store_url)) as database, database.reading() as connection:
+        page = result_queries.results_page(connection, ResultsQuery(hardware="B70"))
+        assert sorted(table.metric for table in page.groups) == ["pp512", "tg128"]
+        assert result_queries.latest_results(connection).rows == []
+    assert not database_file().exists()

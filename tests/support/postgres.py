@@ -23,10 +23,10 @@ def postgres():
     as_user = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         initdb = [programs / "initdb", "-D", f"{folder}/data", "-U", "test", "-A", "trust", "-N"]
-        subprocess.run(
-            [*as_user, *initdb, "-E", "UTF8", "--locale=C"], check=True, capture_output=True
-        )
-        start = [programs / "postgres", "-D", f"{folder}/data", "-k", folder, "-h", ""]
+        # As on most servers, and unlike in SQLite, text is not ordered by its bytes.
+        text = ["-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
+        subprocess.run([*as_user, *initdb, *text], check=True, capture_output=True)
+        start = [programs / "postgres", "-D", f"{folder}/data", "-k", folder, "-h", "", "-F"]
         server = subprocess.Popen([*as_user, *start], stderr=subprocess.DEVNULL)
         ready = [programs / "pg_isready", "-q", "-h", folder, "-U", "test"]
 

@@ -1,18 +1,20 @@
 """`arcfleet import`."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import click
 
 from arcfleet.imports.llama_bench import read_output
+from arcfleet.options import database_option, database_url
 from arcfleet.output import format_option, note, print_json, print_text
 from arcfleet_controller import analysis_tasks
 from arcfleet_controller.reports.imported import MARK, row_fields
 from arcfleet_controller.reports.wording import counted
 from arcfleet_controller.scheduler.ledger import SqlLedger
 from arcfleet_controller.store import job_queries
-from arcfleet_controller.store.database import Database, sqlite_url
+from arcfleet_controller.store.database import Database
 from arcfleet_controller.store.imports import KeptRow, keep_rows
 from arcfleet_proto.documents import read_text
 from arcfleet_proto.home import database_file
@@ -25,18 +27,16 @@ _MOST_NOTES = 20
 @click.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
 @click.option("--hardware", default="", metavar="NAME", help="As B70, where a file does not say.")
+@database_option
 @format_option()
-def import_(files: tuple[Path, ...], hardware: str, format: str) -> None:
+def import_(files: tuple[Path, ...], hardware: str, database: str | None, format: str) -> None:
     """Keep the figures of llama-bench's Markdown, JSON, JSONL or CSV. A FILE of - is stdin."""
     # Every file is read first, so that a bad one leaves the store as it was.
     read = [(file, _read(file, one_line(hardware, 100))) for file in files]
     database_file().parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    database = Database(sqlite_url(database_file()))
-    try:
-        database.upgrade()
-        kept = [(file, _keep(database, file, rows)) for file, rows in read]
-    finally:
-        database.close()
+    with closing(Database(database_url(database))) as store:
+        store.upgrade()
+        kept = [(file, _keep(store, file, rows)) for file, rows in read]
     for file, rows in kept:
         (note if format == "json" else print_text)(_summary(file, rows))
         for vague in dict.fromkeys(
@@ -48,7 +48,7 @@ def import_(files: tuple[Path, ...], hardware: str, format: str) -> None:
         every = (each for _, rows in kept for each in rows)
         print_json([row_fields(each.job_id, each.row) | {"new": each.is_new} for each in every])
     else:
-        note(f"Next: `arcfleet report {kept[-1][1][-1].job_id} --local`.")
+        note(f"Next: `arcfleet report {kept[-1][1][-1].job_id}{'' if database else ' --local'}`.")
 
 
 def _read(file: Path, hardware: str) -> list[ImportedRow]:
