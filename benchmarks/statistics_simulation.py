@@ -1,16 +1,25 @@
 """Seeded jobs on made-up measurements, run through the product's own rounds and verdicts."""
 
 import random
+from collections.abc import Iterator
 from statistics import fmean
 
+from benchmarks.pooling_alone import verdicts
 from benchmarks.rows import Row, print_rows
 from tests.analysis.making import bisect_plan, ended, make_plan, noisy, ok, run_job
+from tests.scheduling.measured_job import like_rigs, plan_of, run_measured, speeds, unlike_rigs
 
 # The standard deviation of one trial, such that the ratio of a pair has one of 2%.
 NOISE = 0.02 / 2**0.5
 COMMITS = 64
 _RIGS = ("a", "b", "c")
 _SWEEP = [f"v{n}" for n in range(13)]
+# The standard deviation of like rigs' true ratios.
+_BETWEEN = 0.01
+# For each number of like rigs: how many whole jobs run, and how many through the pooling alone.
+_JOBS = {10: (200, 1000), 100: (30, 500), 2000: (2, 200)}
+# The mean trials of the sweep with one gain on three rigs, on commit 919ca26.
+_TRIALS_BEFORE = 386
 
 
 def _troubled(chance: random.Random, speed: float, noise: float):
@@ -30,16 +39,104 @@ def false_verdicts(jobs: int) -> float:
     return fmean(any(c.verdict in ("better", "worse") for c in r.comparisons) for r in reports)
 
 
-def gain_found(jobs: int, variants=_SWEEP[:2], rigs=_RIGS[:1], noise=NOISE) -> tuple[float, float]:
-    """How often v1's gain of 5% is found on a rig, and after how many of its rounds on average."""
-    plan, chance = make_plan(*variants), random.Random(2)
+def gain_found(jobs: int) -> tuple[float, float]:
+    """How often a gain of 5% is found on one rig, and after how many rounds on average."""
+    plan, chance = make_plan(*_SWEEP[:2]), random.Random(2)
 
     def play(_rig, variant, _round):
-        return noisy(chance, 105 if variant == "v1" else 100, noise)
+        return noisy(chance, 105 if variant == "v1" else 100, NOISE)
 
-    reports = (run_job(plan, play, rigs) for _ in range(jobs))
-    found = [c for report in reports for c in report.comparisons if c.variant == "v1"]
+    found = [c for _ in range(jobs) for c in run_job(plan, play).comparisons]
     return fmean(c.verdict == "better" for c in found), fmean(c.pairs for c in found)
+
+
+def _whole_jobs(chance: random.Random, jobs: int, variants: int, rigs, gain: float, between: float):
+    for _ in range(jobs):
+        yield run_measured(plan_of(variants), rigs, speeds(chance, gain, between=between), chance)
+
+
+def _shows_difference(found: dict[str, str]) -> bool:
+    return not {"better", "worse"}.isdisjoint(found.values())
+
+
+def _both(whole: list[bool], alone: list[bool]) -> tuple[float, str]:
+    counts = f"{sum(whole)} of {len(whole)} whole, {sum(alone)} of {len(alone):,} pooled alone"
+    share = fmean(whole + alone)
+    return share, f"{share:.1%} ({counts})"
+
+
+def _like_rig_rows(rigs: int) -> Iterator[Row]:
+    chance, (whole, alone) = random.Random(rigs), _JOBS[rigs]
+    jobs = [
+        (job.of("v1")[0].verdict == "better", fmean(job.rounds), max(job.rounds))
+        for job in _whole_jobs(chance, whole, 2, like_rigs(rigs), 0.05, _BETWEEN)
+    ]
+    hits, means, most = map(list, zip(*jobs, strict=True))
+    more = [verdicts(chance, 2, rigs, 0.05, _BETWEEN)["v1"] == "better" for _ in range(alone)]
+    share, words = _both(hits, more)
+    yield Row(
+        f"Simulated: a 5% gain found on {rigs:,} like rigs (2% noise, 1% between rigs)",
+        "99%, in at most 3 rounds a rig",
+        f"{words}, in {fmean(means):.2f} rounds a rig; the fastest runs {fmean(most):.1f}",
+        share >= 0.99 and fmean(means) <= 3,
+    )
+    share, words = _both(
+        [
+            job.shows_difference
+            for job in _whole_jobs(chance, whole, 2, like_rigs(rigs), 0, _BETWEEN)
+        ],
+        [_shows_difference(verdicts(chance, 2, rigs, 0, _BETWEEN)) for _ in range(alone)],
+    )
+    what = f"Simulated: any false better or worse on {rigs:,} like rigs"
+    yield Row(what, "at most 5%", words, share <= 0.05)
+
+
+def _sweep_rows() -> Iterator[Row]:
+    chance, whole, alone = random.Random(13), 60, 500
+    for where, rigs, kinds in ("like", like_rigs(3), 1), ("unlike", unlike_rigs(3), 3):
+
+        def pooled(gain: float, kinds: int = kinds) -> dict[str, str]:
+            return verdicts(chance, 13, 3 // kinds, gain, 0, kinds)
+
+        jobs = [(job.of("v1"), job.trials) for job in _whole_jobs(chance, whole, 13, rigs, 0.05, 0)]
+        trials = fmean(trials for _, trials in jobs)
+        share, words = _both(
+            [c.verdict == "better" for found, _ in jobs for c in found],
+            [pooled(0.05)["v1"] == "better" for _ in range(alone)],
+        )
+        yield Row(
+            f"Simulated: a 5% gain found among 13 variants on 3 {where} rigs",
+            f"95%, in a third fewer than {_TRIALS_BEFORE} trials",
+            f"{words}, in {trials:.0f} trials",
+            share >= 0.95 and trials <= _TRIALS_BEFORE * 2 / 3,
+        )
+        share, words = _both(
+            [job.shows_difference for job in _whole_jobs(chance, whole, 13, rigs, 0, 0)],
+            [any(_shows_difference(pooled(0)) for _ in range(kinds)) for _ in range(alone)],
+        )
+        what = f"Simulated: any false better or worse among 13 variants on 3 {where} rigs"
+        yield Row(what, "at most 5%", words, share <= 0.05)
+
+
+def _few_rig_rows() -> Iterator[Row]:
+    chance, jobs = random.Random(5), 1000
+    found = [
+        fmean(verdicts(chance, 2, rigs, 0.03, _BETWEEN)["v1"] == "better" for _ in range(jobs))
+        for rigs in range(1, 6)
+    ]
+    yield Row(
+        f"Simulated: a 3% gain found on 1, 2, 3, 4 and 5 like rigs ({jobs:,} jobs, pooled alone)",
+        "none under one rig",
+        ", ".join(f"{share:.0%}" for share in found),
+        min(found) == found[0],
+    )
+    turned = max(
+        fmean(verdicts(chance, 2, 5, gain, _BETWEEN, claimed=lie)["v1"] == to for _ in range(500))
+        for gain, to, lies in ((0, "better", (1.02, 1.05, 2)), (0.05, "worse", (0.97, 0.5)))
+        for lie in lies
+    )
+    what = "Simulated: a false verdict where one rig of five lies (the worst of 5 lies, 500 jobs)"
+    yield Row(what, "at most 5%", f"{turned:.1%}", turned <= 0.05)
 
 
 def bisected(jobs: int, watch: str) -> tuple[float, float]:
@@ -63,27 +160,26 @@ def bisected(jobs: int, watch: str) -> tuple[float, float]:
 
 
 def run() -> list[Row]:
-    false = false_verdicts(2000)
-    what = "Simulated: 2,000 jobs with no difference (13 variants, 3 rigs, retries) that show one"
-    rows = [Row(what, "at most 6%", f"{false:.1%}", false <= 0.06)]
-    for what, (found, rounds) in {
-        "2 variants on 1 rig, 2,000 jobs": gain_found(2000),
-        "13 variants on 3 rigs, 200 jobs": gain_found(200, _SWEEP, _RIGS),
-    }.items():
-        rows.append(
-            Row(
-                f"Simulated: a 5% gain found at 2% noise in the ratio ({what})",
-                "at least 95%, in at most 6 rounds",
-                f"{found:.1%}, in {rounds:.1f} rounds",
-                found >= 0.95 and rounds <= 6,
-            )
+    rows = [row for rigs in _JOBS for row in _like_rig_rows(rigs)]
+    rows += [*_sweep_rows(), *_few_rig_rows()]
+    false = false_verdicts(120)
+    what = "Simulated: 120 jobs with no difference (13 variants, 3 rigs, retries) that show one"
+    rows.append(Row(what, "at most 6%", f"{false:.1%}", false <= 0.06))
+    found, rounds = gain_found(500)
+    rows.append(
+        Row(
+            "Simulated: a 5% gain found between 2 variants on 1 rig (500 jobs)",
+            "at least 95%, in at most 6 rounds",
+            f"{found:.1%}, in {rounds:.1f} rounds",
+            found >= 0.95 and rounds <= 6,
         )
+    )
     for watch, what in {
         "decode_tps@1": "a step of twice the noise",
         "hung": "a one-in-four hang",
     }.items():
-        right, trials = bisected(500, watch)
-        what = f"Simulated: bisection of {COMMITS} commits is right for {what} (500 jobs)"
+        right, trials = bisected(200, watch)
+        what = f"Simulated: bisection of {COMMITS} commits is right for {what} (200 jobs)"
         rows.append(
             Row(what, "at least 95%", f"{right:.1%}, in {trials:.0f} trials", right >= 0.95)
         )

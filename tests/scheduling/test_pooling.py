@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from arcfleet_controller.analysis.comparisons import Reason
-from tests.analysis.making import SPEED, ended, ok
+from tests.analysis.making import SPEED, ended, make_plan, noisy, ok, run_job
 from tests.scheduling.measured_job import like_rigs, plan_of, run_measured, speeds, unlike_rigs
 from tests.support.made_up import result_of, rig_info
 
@@ -122,6 +122,15 @@ def test_a_wide_sweep_drops_only_what_can_get_no_verdict(rigs, gain, verdict):
     reasons = Counter(c.basis.reason for c in job.conclusions.kind_comparisons)
     assert reasons[Reason.DROPPED] >= 3 and job.trials < 260
     assert {r.best for r in job.conclusions.kind_rankings} == {"v1" if gain > 0 else "v0"}
+
+
+def test_one_sentence_names_all_the_dropped_variants():
+    chance = Random(4)
+    plan = make_plan(*(f"v{n}" for n in range(9)))
+    report = run_job(plan, lambda *_: noisy(chance, 100, 0.014))
+    dropped = [c.variant for c in report.comparisons if c.basis.reason == Reason.DROPPED]
+    [sentence] = [each for each in report.answer if "dropped early" in each]
+    assert len(dropped) > 2 and all(name in sentence for name in dropped)
 
 
 def test_a_quiet_wide_sweep_drops_nothing():

@@ -99,7 +99,10 @@ def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
     """Gives each sentence, the largest change first, with the comparisons whose note it tells."""
     comparisons, state = say.by_kind.comparisons, say.report.job.state
     undecided = (
-        c for c in comparisons if c.verdict == Verdict.INCONCLUSIVE and (c.ratio or c.difference)
+        c
+        for c in comparisons
+        if c.verdict == Verdict.INCONCLUSIVE and (c.ratio or c.difference)
+        if c.basis.reason != Reason.DROPPED
     )
     groups = grouped(undecided, lambda c: (c.variant, c.baseline, c.basis.reason))
     sentences = {}
@@ -116,6 +119,11 @@ def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
             doubt = "too close to call" if all(map(_is_close, group)) else "too noisy to tell"
             sentence = f"On {where} it is {doubt}: {seen}, but {first.note}."
         sentences[sentence] = [c for c in group if state != JobState.DONE or c.note == first.note]
+    dropped = (c for c in comparisons if c.basis.reason == Reason.DROPPED)
+    for group in grouped(dropped, lambda c: c.rig):
+        names = list(dict.fromkeys(c.variant for c in group))
+        start = f"On {_rigs(say, group)}, {listed(names, 10)} {'were' if names[1:] else 'was'}"
+        sentences[f"{start} dropped early, with a change too small to tell from the noise."] = group
     # A failure is told by itself.
     blocked = (
         c
