@@ -266,3 +266,26 @@ def test_a_kind_is_judged_by_its_rigs_together():
     [finding] = world.night()
     assert told([finding]) == [("slower", "upstream", ["B60"], [19])]
     assert len(finding.effects[0].rigs) == 5
+    world.plant(3, ["b60-1"], "wrong_output")
+    quiet(world, 1)
+    world.plant(3, ["b60-2", "b60-3"], "wrong_output")
+    assert [f.effects[0].rigs for f in world.night()] == [("b60-2", "b60-3")]
+
+
+@pytest.mark.parametrize("effect", [0.9, "crashed"])
+def test_a_tag_that_moves_back_mends_what_came_with_it(effect):
+    world = begun(kinds=["B60"])
+    world.plant(3, ["B60"], effect)
+    world.night()
+    assert told(world.night(-8)) == [("mended", "upstream", ["B60"], [])]
+    assert world.safety() == {"B60": "safe"}
+
+
+def test_a_version_that_no_longer_works_on_any_rig_is_not_called_safe():
+    world = begun(kinds=["B60"])
+    world.rigs["b60-0"].failure = "crashed"
+    assert told(world.night(0)) == [("failing", "rig", ["B60"], [])]
+    assert world.safety() == {"B60": "untested"}
+    world.rigs["b60-0"].failure = ""
+    assert told(world.night(0)) == [("mended", "rig", ["B60"], [])]
+    assert world.safety() == {"B60": "safe"}

@@ -169,8 +169,11 @@ def test_a_finding_outlasts_a_new_file_a_rename_a_deleted_job_and_a_backup(fleet
         admin.add_track_text(
             text.replace("git: ggml-org/llama.cpp, ref: master, backend: sycl", "local: mine")
         )
+    assert {point["rig"] for point in admin.show_track("kept")["points"]} == {"one"}
     admin.rename_rig("one", "two")
+    assert {point["rig"] for point in admin.show_track("kept")["points"]} == {"two"}
     admin.delete(measured)
+    assert len(admin.show_track("kept")["points"]) == 1
     admin.delete(confirmed)
     assert list(admin.accept_track("kept").findings) == [1]
 

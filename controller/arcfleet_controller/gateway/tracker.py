@@ -99,6 +99,10 @@ class Tracker:
                         await self._fail(run, f"the controller failed: {error!r}", retry=False)
         except ArcfleetError as error:
             _log.warning("the track %s waits: %s", name, error)
+        except Exception:
+            # The Gateway's listeners would end with this task.
+            _log.exception("the track %s cannot go on", name)
+            await asyncio.sleep(_RETRY_PAUSES[-1])
         finally:
             del self._tending[name]
 

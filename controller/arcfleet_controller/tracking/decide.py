@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from arcfleet_controller.tracking.findings import with_findings
-from arcfleet_controller.tracking.history import Finding, History, KindRecord, Point, Version
+from arcfleet_controller.tracking.history import Finding, History, Point, Version
 from arcfleet_controller.tracking.rig_steps import rig_findings
 from arcfleet_controller.tracking.runs import (
     JobOrder,
@@ -17,6 +17,7 @@ from arcfleet_controller.tracking.runs import (
     TrackRun,
 )
 from arcfleet_controller.tracking.upstream import MOST_RIGS, KindCheck, NoAnswer
+from arcfleet_proto.outcomes import Outcome
 
 
 def decide(history: History, run: TrackRun) -> History | None:
@@ -33,7 +34,7 @@ def decide(history: History, run: TrackRun) -> History | None:
         return None
     points: list[Point] = []
     findings: list[Finding] = []
-    records: dict[str, KindRecord] = {}
+    records, judged = dict(history.kinds), set()
     is_waiting = False
     for kind, rigs in sorted(_by_kind(history, first).items()):
         try:
@@ -41,15 +42,18 @@ def decide(history: History, run: TrackRun) -> History | None:
             with suppress(NoAnswer):
                 records[kind] = check.judge()
                 findings += check.findings
+                judged.add(kind)
             own = list(_points(check))
+            if own and kind in records.keys() - judged and all(p.outcome != Outcome.OK for p in own):
+                records[kind] = replace(records[kind], in_doubt=True)
             findings += rig_findings(history, run, check.rigs, own) if own else []
             points += own
         except StillRunning:
             is_waiting = True
     if is_waiting:
         return None
-    history = replace(history, points=(*history.points, *points), kinds=history.kinds | records)
-    return with_findings(history, findings, judged=records.keys())
+    history = replace(history, points=(*history.points, *points), kinds=records)
+    return with_findings(history, findings, judged)
 
 
 def _first_base(history: History) -> Version | None:

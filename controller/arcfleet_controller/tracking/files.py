@@ -76,6 +76,9 @@ class TrackFile:
             check |= self._reference(order)
         if order.rounds:
             job["rounds"] = order.rounds
+        elif order.before and self.plan.rounds == 1:
+            # One pair gives no estimate.
+            job["rounds"] = 2
         if order.purpose == Purpose.BISECT and order.before:
             job.pop("rounds", None)
             job["bisect"] = {"old": order.before.id, "new": order.after.id, "watch": order.watch}

@@ -152,6 +152,8 @@ class KindRecord:
     losses: dict[str, Loss] = field(default_factory=dict)
     # For each metric with an open slowdown: the version whose speed would mend it.
     targets: dict[str, Version] = field(default_factory=dict)
+    # Nothing worked on any of its rigs when it last ran, and that is not the version's doing.
+    in_doubt: bool = False
 
 
 class Safety(StrEnum):
@@ -196,7 +198,7 @@ class History:
     def _standing(self, kind: str, record: KindRecord) -> Standing:
         found = {f.number: f for f, _ in self.effects_on(kind, EffectState.OPEN)}
         changes = {f.change for f in found.values() if f.cause != Cause.RIG}
-        if record.latest != self.newest:
+        if record.latest != self.newest or record.in_doubt:
             safety = Safety.UNTESTED
         elif record.working != record.latest or News.FAILING in changes:
             safety = Safety.BROKEN

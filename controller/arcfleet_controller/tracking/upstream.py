@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from arcfleet_controller.analysis.statistics.estimates import ALPHA, Estimate, fisher, to_level
+from arcfleet_controller.analysis.statistics.pooling import tolerated
 from arcfleet_controller.tracking.history import (
     Cause,
     Effect,
@@ -66,7 +67,7 @@ class KindCheck:
     def judge(self) -> KindRecord:
         """Raises StillRunning or NoAnswer."""
         new = self.run.version
-        record = self.history.kinds.get(self.kind) or KindRecord(new, self.base, self.base)
+        record = self.history.kinds.get(self.kind) or KindRecord(self.base or new, self.base, self.base)
         # Where both versions fail, the fault is the rig's.
         usable = {
             name: rig
@@ -75,8 +76,9 @@ class KindCheck:
         }
         if not usable:
             raise NoAnswer
-        if record.working == new:
-            return replace(record, latest=new)
+        record = replace(record, in_doubt=False)
+        if record.working == record.latest == new:
+            return record
         if self._is_broken(usable):
             return replace(record, latest=new)
         sound = [name for name, rig in usable.items() if rig.of(new).works]
@@ -101,6 +103,9 @@ class KindCheck:
         broken = False
         for outcome in sorted(FINDINGS):
             showing = [name for name, rig in rigs.items() if self._shows(rig, outcome)]
+            # One broken or dishonest rig among many does not speak for its kind.
+            if len(showing) == 1 and tolerated(len(rigs)):
+                showing = []
             if outcome in known:
                 finding, effect = known[outcome]
                 if showing or not self._mend_failure(finding, effect, rigs):
@@ -174,6 +179,10 @@ class KindCheck:
         ]
         step = self._step(self.reading, metric)
         if self.base is None or step is None:
+            ran = (self.rigs[name] for name in sound)
+            # Both were measured, but their pairs were cut.
+            if any(metric in rig.of(self.base).values.keys() & rig.of(new).values for rig in ran):
+                raise NoAnswer
             record.losses[metric] = Loss(new)
             return
         if _loss(step) > self.run.margin:
@@ -221,10 +230,13 @@ class KindCheck:
         metric, margin = step.metric, self.run.margin
         sizes = [loss_of(to_level(effect.size or 0, metric) or 0, metric) for _, effect in known]
         target, enough = record.targets[metric], min(margin, min(sizes) / 2)
-        order = JobOrder(Purpose.MEASURE, target, self.run.version, self._seats(names))
-        left = self._step(self.run.require(order), metric)
-        mended = []
-        if left and _loss(left) < enough:
+        # A tag may be moved back to the very version.
+        left: Estimate | None = Estimate(metric, 0, 0, 0, 1)
+        mended, fresh = known, self.reading
+        if target != self.run.version:
+            order = JobOrder(Purpose.MEASURE, target, self.run.version, self._seats(names))
+            mended, left = [], self._step(self.run.require(order), metric)
+        if not mended and left and _loss(left) < enough:
             fresh = self._confirm(target, names, SPEED_ROUNDS)
             left = self._step(fresh, metric)
             mended = known if left and _loss(left) < enough else []
@@ -248,7 +260,8 @@ class KindCheck:
         return self.run.require(order)
 
     def _bisect(self, finding: Finding, since: Version | None, rig: str) -> Finding:
-        if since is None or not self.run.can_bisect:
+        order = self.history.versions.index
+        if since is None or not self.run.can_bisect or order(since) > order(self.run.version):
             return finding
         watch = finding.effects[0].outcome or finding.effects[0].metric
         search = self.run.require(
