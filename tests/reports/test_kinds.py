@@ -74,6 +74,7 @@ def test_the_json_has_each_kind_beside_each_rig():
     ]
     assert [k["comparisons"][0]["verdict"] for k in (b60, b70)] == ["better", "worse"]
     assert [k["recommendation"]["variant"] for k in (b60, b70)] == ["mtp", "plain"]
+    assert "as fast on B70 (desk), further" in found["kind_disagreements"][0]["summary"]
     mtp = b60["results"][1]
     assert mtp["failing"] == {"crashed": [BROKEN]}
     assert 49 < mtp["metrics"][SPEED]["lowest"] < mtp["metrics"][SPEED]["highest"] < 59
@@ -102,7 +103,7 @@ def test_rows_of_rigs_are_folded_under_a_row_of_their_kind(report):
     [kind] = (row for row in rows if not row.folded)
     assert (kind.kind, kind.rig, kind.rigs, kind.verdict) == ("B60", "", 10, "better")
     assert kind.lowest < kind.value < kind.highest and kind.failure.startswith("crashed on 1 of 10")
-    assert {row.rig for row in rows if row.outlier} == {LIAR, BROKEN} and len(rows) == 11
+    assert {row.rig for row in rows if row.outlier} == {SLOW, LIAR, BROKEN} and len(rows) == 11
 
 
 def test_a_diff_pools_the_steps_of_like_rigs():

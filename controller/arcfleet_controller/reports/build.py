@@ -90,7 +90,7 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         rigs=summaries,
         results=results,
         comparisons=comparisons,
-        disagreements=_disagreements(found.disagreements, apart),
+        disagreements=_disagreements(found.disagreements, apart, {}),
         splits=list(found.splits),
         bisections=[replace(b, summary=bisection_summary(b, plan)) for b in searches],
         trials=_trial_rows(rigs),
@@ -101,7 +101,7 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
         simulated=any(summary.simulated for summary in summaries),
         repairs=list(found.repairs),
         kinds=kinds,
-        kind_disagreements=_disagreements(found.kind_disagreements, apart),
+        kind_disagreements=_disagreements(found.kind_disagreements, apart, _in_words(kinds)),
         outliers=[replace(each, summary=outlier_summary(each)) for each in outliers],
         probes=probe_settings(plan),
     )
@@ -174,9 +174,17 @@ def _kinds(
     return kinds
 
 
-def _disagreements(found: Sequence[Disagreement], apart: set[str]) -> list[Disagreement]:
+def _in_words(kinds: list[KindSummary]) -> dict[str, str]:
+    """Where every rig is alone of its kind, their names are enough."""
+    words = {k.name: k.name if k.rigs[1:] else f"{k.hardware} ({k.name})" for k in kinds}
+    return words if any(kind.rigs[1:] for kind in kinds) else {}
+
+
+def _disagreements(
+    found: Sequence[Disagreement], apart: set[str], names: Mapping[str, str]
+) -> list[Disagreement]:
     return [
-        replace(each, summary=disagreement_summary(each))
+        replace(each, summary=disagreement_summary(each, names))
         for each in found
         if apart.isdisjoint((each.variant, each.baseline))
     ]

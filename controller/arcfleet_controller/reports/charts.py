@@ -11,9 +11,16 @@ from itertools import accumulate, islice
 from typing import TypeVar
 
 from arcfleet_controller.analysis.records import EndedTrial
+from arcfleet_controller.reports.blocks import Cell
 from arcfleet_controller.reports.kinds import by_kind
 from arcfleet_controller.reports.report import Report, TrialRow, VariantResult
-from arcfleet_controller.reports.tables import change_text, metric_caption, ratio_text, value_text
+from arcfleet_controller.reports.tables import (
+    change_text,
+    headings,
+    metric_caption,
+    ratio_text,
+    value_text,
+)
 from arcfleet_proto import units
 from arcfleet_proto.outcomes import COUNTED, FINDINGS
 from arcfleet_proto.states import Verdict
@@ -69,8 +76,8 @@ class Interval:
     high: float
     text: str
     verdict: str
-    # For a kind: how many rigs it has, and the ratios of some.
-    size: int = 0
+    # For a kind: which rigs it has, and the ratios of some.
+    detail: str = ""
     marks: Sequence["RigMark"] = ()
 
 
@@ -100,15 +107,16 @@ def ratios(report: Report, margin: float) -> list[Ratios]:
 
 def _ratios(report: Report, metric: str, margin: float) -> Ratios | None:
     rows = []
-    sizes, marks = {k.name: len(k.rigs) for k in report.pooled}, _rig_marks(report, metric)
+    names, marks = headings(report) if report.pooled else {}, _rig_marks(report, metric)
     for found in by_kind(report).comparisons:
         if found.metric == metric and found.ratio and 0 < found.ratio < math.inf:
             ends = (found.ratio, found.low or found.ratio, found.high or found.ratio)
             ratio, low, high = map(math.log, ends)
             text = change_text(found)
             verdict = Verdict.EQUIVALENT if found.is_negligible else found.verdict or ""
-            own = sizes.get(found.rig, 0), marks.get((found.rig, found.variant, found.baseline), ())
-            rows.append((found, Interval(found.rig, ratio, low, high, text, verdict, *own)))
+            name = names.get(found.rig, Cell(found.rig))
+            own = name.detail, marks.get((found.rig, found.variant, found.baseline), ())
+            rows.append((found, Interval(name.text, ratio, low, high, text, verdict, *own)))
     if not rows:
         return None
     groups = defaultdict(list)

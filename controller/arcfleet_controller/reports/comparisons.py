@@ -121,8 +121,8 @@ def open_questions(say: Speaker) -> dict[str, list[Comparison]]:
         sentences[sentence] = [c for c in group if state != JobState.DONE or c.note == first.note]
     dropped = (c for c in comparisons if c.basis.reason == Reason.DROPPED)
     for group in grouped(dropped, lambda c: c.rig):
-        names = list(dict.fromkeys(c.variant for c in group))
-        start = f"On {_rigs(say, group)}, {listed(names, 10)} {'were' if names[1:] else 'was'}"
+        gone = list(dict.fromkeys(c.variant for c in group))
+        start = f"On {_rigs(say, group)}, {listed(gone, 10)} {'were' if gone[1:] else 'was'}"
         sentences[f"{start} dropped early, with a change too small to tell from the noise."] = group
     # A failure is told by itself.
     blocked = (

@@ -1,7 +1,7 @@
 """What a strategy does and what it concluded, in sentences."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -207,14 +207,16 @@ def _level(found: Bisection, commit: str) -> str:
     return f"in {sum(values):.0f} of {counted(len(values), 'trial')}"
 
 
-def disagreement_summary(found: Disagreement) -> str:
+def disagreement_summary(found: Disagreement, names: Mapping[str, str]) -> str:
+    """`names` gives each kind in words, where it is kinds that disagree."""
     high, low = (
-        f"{amount(found.ratios[r], found.metric)}{_as_fast(found.metric)} on {r}"
+        f"{amount(found.ratios[r], found.metric)}{_as_fast(found.metric)} on {names.get(r, r)}"
         for r in found.highest_and_lowest
     )
     return (
-        f"The rigs disagree on {found.variant} against {found.baseline} in {noun(found.metric)}: "
-        f"{high} but {low}, further apart than their noise explains."
+        f"The {'kinds' if names else 'rigs'} disagree on {found.variant} against "
+        f"{found.baseline} in {noun(found.metric)}: {high} but {low}, further apart than their "
+        "noise explains."
     )
 
 

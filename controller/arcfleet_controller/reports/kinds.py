@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import replace
 from statistics import median
 
+from arcfleet_controller.analysis.outliers import Outlier
 from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.analysis.statistics.estimates import wilson
 from arcfleet_controller.reports.report import (
@@ -127,6 +128,19 @@ def failing_rigs(result: VariantResult) -> dict[str, list[str]]:
         for rate in each.rates:
             found[rate.outcome].append(each.rig)
     return dict(found)
+
+
+def outlier_finder(report: Report) -> Callable[[str, str, str], Outlier | None]:
+    """It takes a rig, a variant and a metric. A raw speed stands for every variant of its rig."""
+    found = {
+        (each.rig, "" if each.value else each.variant, each.metric): each
+        for each in reversed(report.outliers)
+    }
+    return lambda rig, variant, metric: (
+        found.get((rig, variant, metric))
+        or found.get((rig, variant, ""))
+        or found.get((rig, "", metric))
+    )
 
 
 def kind_result(result: VariantResult) -> KindResult:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.facts import short_hash
-from arcfleet_controller.reports.kinds import by_kind, failing_rigs
+from arcfleet_controller.reports.kinds import by_kind, failing_rigs, outlier_finder
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.setup import probe_settings
 from arcfleet_controller.reports.wording import spoken
@@ -24,18 +24,18 @@ def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
     pooled = by_kind(report)
     pooled = replace(pooled, results=[result for result in pooled.results if result.members])
     of_kinds = {(row.kind, row.variant, row.metric): row for row in _rows(pooled, plan)}
-    # A rig that stands out in how its trials end does so in every metric.
-    outliers = {(o.rig, o.variant, o.metric): o.summary for o in reversed(report.outliers)}
+    outlier_at = outlier_finder(report)
     rows = []
     for row in _rows(report, plan):
         kind = kinds.get(row.rig, "")
         above = of_kinds.get((kind, row.variant, row.metric))
         # A rig with other weights than its kind belongs in another table, and stands alone there.
         folded = above is not None and above.likeness == row.likeness
-        outlier = outliers.get((row.rig, row.variant, row.metric))
-        outlier = outlier or outliers.get((row.rig, row.variant, ""), "")
+        outlier = outlier_at(row.rig, row.variant, row.metric)
         kind = kind if folded or kind == row.rig else ""
-        rows.append(replace(row, kind=kind, folded=folded, outlier=outlier))
+        rows.append(
+            replace(row, kind=kind, folded=folded, outlier=outlier.summary if outlier else "")
+        )
     return [*rows, *of_kinds.values()]
 
 

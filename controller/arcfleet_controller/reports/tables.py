@@ -14,7 +14,7 @@ from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.analysis.repairs import RepairState
 from arcfleet_controller.analysis.statistics.change_point import SearchState
 from arcfleet_controller.reports.blocks import Block, Cell, Section, Table
-from arcfleet_controller.reports.kinds import failing_rigs
+from arcfleet_controller.reports.kinds import failing_rigs, outlier_finder
 from arcfleet_controller.reports.plain_words import shown
 from arcfleet_controller.reports.report import Report, RigSummary, VariantResult
 from arcfleet_controller.reports.wording import counted, ranged, signed, spoken, times
@@ -85,7 +85,7 @@ def rig_by_rig(report: Report, most: int) -> Section:
     """Unfolds each kind, with the rigs that stand out first. Only the kind has a verdict."""
     results = {(result.rig, result.variant): result for result in report.results}
     ratios = {(c.rig, c.variant, c.metric): c for c in reversed(report.comparisons)}
-    marked = {(each.rig, each.variant, each.metric) for each in report.outliers if each.metric}
+    outlier_at = outlier_finder(report)
     first = {each.rig for each in report.outliers} | {r.rig for r in report.results if r.rates}
 
     def cell(rig: str, variant: str, metric: str) -> Cell:
@@ -93,9 +93,9 @@ def rig_by_rig(report: Report, most: int) -> Section:
         if c and (c.ratio or c.difference):
             change = signed(c.difference.value) if c.difference else ratio_text(c.ratio, None, None)
             own = replace(own, detail=change)
-        if (rig, variant, metric) in marked:
-            return replace(own, trouble="stands out")
-        return own if rig in first else replace(own, trouble="")
+        if own.trouble not in ("", *_DOUBTS.values()):
+            return own
+        return replace(own, trouble="stands out" if outlier_at(rig, variant, metric) else "")
 
     blocks: list[Block] = []
     for kind in report.pooled:
@@ -167,12 +167,23 @@ def _grid(report: Report, metric: str) -> Table:
                 row.append(cell)
             rows.append(row)
 
-    sizes = {kind.name: f"{len(kind.rigs):,} rigs" for kind in report.pooled}
-    header = [Cell("variant"), *(Cell(r.name, sizes.get(r.name, r.hardware)) for r in report.rigs)]
+    header = [Cell("variant"), *headings(report).values()]
     table = Table(header, rows, metric_caption(metric) if metric else "Outcomes")
     return (
         table.transposed("rig") if len(report.rigs) > max(_RIGS_SIDE_BY_SIDE, len(rows)) else table
     )
+
+
+def headings(report: Report) -> dict[str, Cell]:
+    """Names each kind. Beside like rigs, a rig that is alone leads with its hardware too."""
+    if not report.pooled:
+        return {rig.name: Cell(rig.name, rig.hardware) for rig in report.rigs}
+    return {
+        kind.name: Cell(kind.name, f"{len(kind.rigs):,} rigs")
+        if kind.rigs[1:]
+        else Cell(kind.hardware, kind.name)
+        for kind in report.kinds
+    }
 
 
 def _marks(report: Report) -> dict[tuple[str, str, str], str]:
