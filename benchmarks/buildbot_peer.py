@@ -8,6 +8,7 @@ import time
 import urllib.request
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
 import psutil
@@ -54,7 +55,7 @@ def measure(repeats: int, pause: float) -> Peer:
         _start(stack, programs / "buildbot", master)
         until(lambda: _call(f"{api}/workers"), "Buildbot's master")
         worker_process = _start(stack, programs / "buildbot-worker", worker)
-        until(lambda: _call(f"{api}/workers")["workers"][0]["connected_to"], "Buildbot's worker")
+        until(lambda: _is_connected(_call(f"{api}/workers")), "Buildbot's worker")
         delays = []
         for _ in range(repeats + 1):
             time.sleep(pause)
@@ -64,6 +65,10 @@ def measure(repeats: int, pause: float) -> Peer:
             _call(f"{api}/forceschedulers/force", force)
             delays.append(float(until(stamp.read_text, "the build")) - began)
         return Peer(delays[1:], worker_process.memory_info().rss)
+
+
+def _is_connected(reply: dict | None) -> bool:
+    return bool(reply and any(worker["connected_to"] for worker in reply["workers"]))
 
 
 def _install() -> Path:
@@ -90,6 +95,6 @@ def _start(stack: ExitStack, program: Path, folder: Path) -> psutil.Popen:
 def _call(url: str, body: dict | None = None) -> dict | None:
     data = body and json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
-    with suppress(OSError), urllib.request.urlopen(request, timeout=30) as reply:
+    with suppress(OSError, HTTPException), urllib.request.urlopen(request, timeout=30) as reply:
         return json.load(reply)
     return None

@@ -1,7 +1,9 @@
 """The analysis that runs apart from the two actors, perhaps on another machine."""
 
+import gc
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from arcfleet_controller.analysis.kinds import KindKey
@@ -62,6 +64,17 @@ def review_seat(
         return None
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A report keeps nearly all that it makes, so looking for garbage only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_no_garbage_collection()
 def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:
     """Gives each trial's final outcome, and the rows that outlive the job's trials."""
     job, plan, trials = stored.open()
@@ -71,6 +84,7 @@ def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:
     return {trial.id: trial.outcome for trial in report.trials}, result_rows(report, plan)
 
 
+@_no_garbage_collection()
 def document(stored: StoredJob, format: str, trial_id: str) -> Document:
     return render(*stored.open(), format, trial_id)
 

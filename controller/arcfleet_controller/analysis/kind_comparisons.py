@@ -205,9 +205,8 @@ def _commonest(bases: list[Basis]) -> Basis:
 
 def _resting_on(c: KindComparison, names: list[str], rigs: SeriesByRig) -> KindComparison:
     def span(variant: str) -> tuple[float, float] | None:
-        trials = (rigs[rig][variant].ok for rig in names)
-        values = ([j.metrics[c.metric] for j in ok if c.metric in j.metrics] for ok in trials)
-        medians = [median(each) for each in values if each]
+        each = (rigs[rig][variant].medians.get(c.metric) for rig in names)
+        medians = [value for value in each if value is not None]
         return (min(medians), max(medians)) if medians else None
 
     return replace(c, rigs=names, values=span(c.variant), baseline_values=span(c.baseline))

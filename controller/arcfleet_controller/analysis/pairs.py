@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from itertools import filterfalse
+from operator import sub
 
 from arcfleet_controller.analysis.output_check.output import JudgedTrial, Series
 from arcfleet_proto.outcomes import Outcome
@@ -49,10 +50,12 @@ def steps(pairs: list[Pair], metric: str) -> list[float]:
         return [step for step in found if step is not None]
     if not pairs:
         return []
-    # All the pairs are of the same two series.
+    # All the pairs are of the same two series, in their order.
     tops, bottoms = (judged.levels[metric] for judged in pairs[0])
-    apart = [tops[ours.place] - bottoms[theirs.place] for ours, theirs in pairs]
-    return list(filterfalse(math.isnan, apart))
+    if not len(pairs) == len(tops) == len(bottoms):
+        tops = [tops[ours.place] for ours, _ in pairs]
+        bottoms = [bottoms[theirs.place] for _, theirs in pairs]
+    return list(filterfalse(math.isnan, map(sub, tops, bottoms)))
 
 
 def _start(judged: JudgedTrial) -> str | None:

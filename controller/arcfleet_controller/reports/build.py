@@ -244,17 +244,14 @@ def _with_findings(report: Report, has_gap: bool) -> Report:
 
 
 def _trial_rows(rigs: SeriesByRig) -> list[TrialRow]:
-    rows = [
-        _trial_row(j)
-        for by_variant in rigs.values()
-        for series in by_variant.values()
-        for j in series.trials
-    ]
+    trials = [j for by_variant in rigs.values() for s in by_variant.values() for j in s.trials]
+    notes = {j.trial.id: list(surprises(j.trial.result.facts)) for j in trials if not j.trial.like}
+    rows = [_trial_row(judged, notes[judged.trial.like or judged.trial.id]) for judged in trials]
     return sorted(rows, key=lambda row: (row.rig, row.round, row.started_at))
 
 
-def _trial_row(judged: JudgedTrial) -> TrialRow:
-    trial, result = judged.trial, judged.trial.result
+def _trial_row(judged: JudgedTrial, notes: list[str]) -> TrialRow:
+    trial, result, metrics = judged.trial, judged.trial.result, judged.metrics
     ok = judged.outcome == Outcome.OK
     return TrialRow(
         id=trial.id,
@@ -263,11 +260,11 @@ def _trial_row(judged: JudgedTrial) -> TrialRow:
         round=trial.round,
         outcome=judged.outcome,
         cause=cause_of(judged),
-        metrics={name: v for name, v in sorted(judged.metrics.items()) if ok or not is_speed(name)},
+        metrics=metrics if ok else {name: v for name, v in metrics.items() if not is_speed(name)},
         started_at=_seconds(result.started_at),
         duration=_seconds(result.duration),
         disturbances=list(result.disturbances),
-        notes=list(surprises(result.facts)),
+        notes=notes,
     )
 
 

@@ -48,23 +48,28 @@ class CheckState(StrEnum):
     CONTROL_SUSPECT = "control_suspect"
 
 
-class Levels(dict[str, Sequence[float]]):
+class Levels:
     """It gives a metric's level in each trial of a series, or NaN where there is none."""
 
     def __init__(self) -> None:
         self.metrics: list[dict[str, float]] = []
 
-    def __missing__(self, metric: str) -> Sequence[float]:
-        values = [each.get(metric, math.nan) for each in self.metrics]
-        self[metric] = array("d", to_levels(values, metric))
-        return self[metric]
+    def __getitem__(self, metric: str) -> Sequence[float]:
+        return self._columns.get(metric) or [math.nan] * len(self.metrics)
+
+    @cached_property
+    def _columns(self) -> dict[str, Sequence[float]]:
+        blank = dict.fromkeys(sorted(set[str]().union(*self.metrics)), math.nan)
+        rows = (each if len(each) == len(blank) else blank | each for each in self.metrics)
+        columns = zip(blank, zip(*map(dict.values, rows), strict=True), strict=True)
+        return {metric: array("d", to_levels(values, metric)) for metric, values in columns}
 
 
 @dataclass(slots=True)
 class JudgedTrial:
     trial: EndedTrial
     outcome: str
-    # Less the values that no measurement can have.
+    # They are sorted by name, and leave out the values that no measurement can have.
     metrics: dict[str, float]
     # Its series' levels, and its place among them. Comparisons read each many times.
     levels: Levels = field(repr=False, compare=False)
@@ -170,7 +175,8 @@ def judge(
     inspections: dict[str, Inspection] = {}
     levels: dict[str, Levels] = defaultdict(Levels)
     for trial in sorted(trials, key=lambda trial: trial.round):
-        metrics = {name: x for name, x in trial.result.metrics.items() if 0 <= x < _LARGEST}
+        values = trial.result.metrics
+        metrics = {name: x for name in sorted(values) if 0 <= (x := values[name]) < _LARGEST}
         own = levels[trial.variant]
         judged = JudgedTrial(trial, trial.result.outcome, metrics, own, len(own.metrics))
         own.metrics.append(metrics)

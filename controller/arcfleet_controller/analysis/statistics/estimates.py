@@ -26,7 +26,7 @@ def is_difference(metric: str) -> bool:
     return row is not None and row.scale == Scale.DIFFERENCE
 
 
-def to_levels(values: list[float], metric: str) -> list[float]:
+def to_levels(values: Sequence[float], metric: str) -> Sequence[float]:
     """Gives the form in which values are averaged and subtracted, or NaN where there is none."""
     row = describe(metric)
     if row and row.scale == Scale.DIFFERENCE:
