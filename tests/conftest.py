@@ -36,6 +36,14 @@ def new_postgres():
         yield create
 
 
+@pytest.fixture(scope="session")
+def new_store(tmp_path_factory):
+    """Makes an empty SQLite database. tests/tools runs its users again on PostgreSQL."""
+    from arcfleet_controller.store.database import sqlite_url
+
+    return lambda: sqlite_url(tmp_path_factory.mktemp("store") / "store.db")
+
+
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def store_url(request, tmp_path):
     """The address of an empty database, on SQLite and then on real PostgreSQL."""

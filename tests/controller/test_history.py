@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import grpc
 import pytest
@@ -38,8 +39,8 @@ def until(condition):
         time.sleep(0.05)
 
 
-def test_the_verbs_on_a_fleet(tmp_path):
-    with controller_in_process(tmp_path) as controller:
+def test_the_verbs_on_a_fleet(tmp_path, new_store):
+    with controller_in_process(tmp_path, url=new_store()) as controller:
         admin = controller.admin
         credentials = enrol(Invite.parse(admin.invite("old-name").invite), "rig")
         ann = Client(enrol(Invite.parse(admin.invite("ann", "submitter").invite), "submitter"))
@@ -90,6 +91,19 @@ def test_the_verbs_on_a_fleet(tmp_path):
         with pytest.raises(NotFound):
             admin.report("2")
         assert admin.submit_text(job_text()).id == "3"
+
+
+def test_what_no_column_can_hold_is_just_not_found(tmp_path, new_store):
+    with controller_in_process(tmp_path, url=new_store()) as controller:
+        admin = controller.admin
+        calls = admin.rerun, admin.delete, admin.report, admin.track, lambda id: admin.extend(id, 1)
+        for odd in (str(1 << 31), "9" * 30, "²", "a\0b", "%", "'"):
+            for call in (*calls, lambda name: admin.rename_rig(name, "desk")):
+                with pytest.raises(NotFound):
+                    call(odd)
+            assert admin.jobs(name=odd) == admin.jobs(states=[odd]) == []
+            for path in ("/results?hardware=", "/results?metric=", "/jobs?q="):
+                assert urllib.request.urlopen(controller.http + path + quote(odd)).status == 200
 
 
 def store_of(world):

@@ -20,7 +20,7 @@ from arcfleet_controller.store import (
     rig_queries,
 )
 from arcfleet_controller.store.database import Database, StoreFailed, sqlite_url
-from arcfleet_controller.store.tables import metadata
+from arcfleet_controller.store.tables import deleted_jobs, metadata
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_proto.errors import ArcfleetError, BadInput, Refused
 from arcfleet_proto.v1.agent_pb2 import FromAgent
@@ -179,3 +179,15 @@ def test_a_file_that_is_no_backup_is_refused(tmp_path):
 def test_an_unknown_kind_of_database_is_refused(address):
     with pytest.raises(BadInput, match="--database takes"):
         Database(address)
+
+
+def test_writers_take_turns_so_that_what_one_has_read_stays_true(world):
+    def take_an_id(_):
+        with world.database.writing() as connection:
+            number = job_queries.next_job_id(connection)
+            time.sleep(0.01)
+            connection.execute(deleted_jobs.insert().values(id=number))
+        return number
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(take_an_id, range(8))) == list(range(1, 9))

@@ -34,6 +34,7 @@ def test_each_variant_is_compared_only_with_itself_on_the_base():
         HEAD,
         HEAD + "matrix: {engine.release: [previous, latest]}",
         HEAD + "Pull-Request: 5\n",
+        HEAD + "track: {every: 1 day}\n",
         "name: job\nmeasure: [ops]\n",
         "{name: job, engine: {git: ggml-org/llama.cpp, pr: 7}, model: o/m, measure: [quality]}",
         job(rest="variants: {a: {}, b: {engine: {pr: 7}}}", git="ggml-org/llama.cpp"),

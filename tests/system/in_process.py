@@ -29,11 +29,11 @@ class Controller:
 
 
 @contextmanager
-def controller_in_process(folder, render=asyncio.to_thread, clock=time.time, **options):
+def controller_in_process(folder, render=asyncio.to_thread, clock=time.time, url="", **options):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         listen, http = (f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b))
     settings = ControllerSettings(
-        folder, sqlite_url(folder / "store.db"), listen, http, listen, **options
+        folder, url or sqlite_url(folder / "store.db"), listen, http, listen, **options
     )
     ready, stop = threading.Event(), []
 

@@ -23,7 +23,7 @@ START = 20_000 * DAY
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def fleet(tmp_path_factory, new_store):
     folder = tmp_path_factory.mktemp("tracks")
     fleet = SimpleNamespace(now=START, upstream=Upstream(folder / "github"), folder=folder)
     fleet.crashing = set()
@@ -35,7 +35,8 @@ def fleet(tmp_path_factory):
 
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, fleet.upstream.env))
-        controller = stack.enter_context(controller_in_process(folder, clock=lambda: fleet.now))
+        started = controller_in_process(folder, clock=lambda: fleet.now, url=new_store())
+        controller = stack.enter_context(started)
         fleet.admin, fleet.database = controller.admin, controller.database
         fleet.rig = stack.enter_context(ScriptedRig(fleet.admin, "one", "B60", play))
         yield fleet

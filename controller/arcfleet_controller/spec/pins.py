@@ -53,13 +53,14 @@ def with_pins(source: str, pinned: Pinned) -> str:
     return with_section(source, "pinned", pinned.model_dump(exclude_defaults=True))
 
 
-def with_section(source: str, key: str, section: Mapping[str, object]) -> str:
+def with_section(source: str, key: str, section: Mapping[str, object], *dropped: str) -> str:
+    """Returns the job file with this section under `key`, and without the keys in `dropped`."""
     source = source.removeprefix("\ufeff")
     if not section:
         return source
     addition = yaml.safe_dump({key: section}, sort_keys=False, width=1000)
     root = _mapping(source)
-    others = [pair for pair in root.value if _key(pair[0]) != key]
+    others = [pair for pair in root.value if _key(pair[0]) not in (key, *dropped)]
     if others == root.value and _can_be_appended_to(root, source):
         # This keeps the comments.
         return source.replace("\r\n", "\n") + addition

@@ -42,7 +42,9 @@ def with_pull_request(
     # Mistakes are told by the lines of the file as it was written.
     documents.load(source, file_name, model.Job)
     section = {"number": int(number), "git": git, "base": base, "head": head.lower()}
-    return pins.with_section(source, _KEY, {key: value for key, value in section.items() if value})
+    given = {key: value for key, value in section.items() if value}
+    # A track's file suits a pull request too.
+    return pins.with_section(source, _KEY, given, "track")
 
 
 def repository(job: model.Job, lines: Lines) -> str:

@@ -45,7 +45,8 @@ class Database:
         return self._transaction("BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def writing(self) -> AbstractContextManager[Connection]:
-        return self._transaction("BEGIN IMMEDIATE", None)
+        """Writers take turns, so what one has read stays true until it commits."""
+        return self._transaction("BEGIN IMMEDIATE", "SELECT pg_advisory_xact_lock(1)")
 
     async def read(
         self,
@@ -103,11 +104,10 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, on_sqlite: str, on_postgres: str | None) -> Iterator[Connection]:
+    def _transaction(self, on_sqlite: str, on_postgres: str) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                if opening := on_sqlite if self._sqlite else on_postgres:
-                    connection.exec_driver_sql(opening)
+                connection.exec_driver_sql(on_sqlite if self._sqlite else on_postgres)
                 yield connection
         except DBAPIError as error:
             raise StoreFailed(f"the store failed: {one_line(str(error.orig))}") from error
