@@ -64,11 +64,7 @@ def build_report(job: JobRecord, plan: JobPlan, trials: Sequence[EndedTrial]) ->
     measuring = {trial.rig for trial in trials if trial.result.outcome == Outcome.OK}
     strategy = strategy_of(plan)
     reference = reference_rig(plan, trials)
-    theirs = strategy.judge(by_rig.get(reference, ()))
-    rigs = {
-        name: theirs if name == reference else strategy.judge(by_rig[name], theirs)
-        for name in sorted(by_rig)
-    }
+    rigs = strategy.judge_rigs(by_rig, reference)
     found = strategy.conclude(rigs, max(job.rigs, len(measuring), 1), job.state == JobState.DONE)
     if plan.HasField("pull_request"):
         # Nobody chooses between its variants, so none is recommended.

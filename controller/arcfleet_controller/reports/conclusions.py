@@ -14,14 +14,13 @@ from arcfleet_controller.analysis.statistics.estimates import ALPHA, from_level
 from arcfleet_controller.reports import tuning
 from arcfleet_controller.reports.plain_words import DID, amount, noun, verb
 from arcfleet_controller.reports.wording import counted, listed, percent, spoken
+from arcfleet_controller.spec.tracks import link_of
 from arcfleet_controller.strategies.base import Conclusions, Strategy
 from arcfleet_controller.strategies.bisect import MOST_TRIALS, BisectStrategy
 from arcfleet_controller.strategies.compare import CompareStrategy
 from arcfleet_controller.strategies.fixed_rounds import FixedRoundsStrategy
 from arcfleet_controller.strategies.tune import TuneStrategy
-from arcfleet_proto.engines import DEFAULT_REPOSITORY
 from arcfleet_proto.metrics import describe
-from arcfleet_proto.names import repository_url
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.text import one_line
@@ -179,11 +178,7 @@ def with_culprit(found: Bisection, plan: JobPlan) -> Bisection:
     if len(found.suspects) != 1:
         return found
     variant = next(each for each in plan.variants if each.name == found.suspects[0])
-    engine, link = variant.configs[0].engine, ""
-    if engine.commit:
-        link = f"{repository_url(engine.git).removesuffix('.git')}/commit/{engine.commit}"
-    elif engine.release:
-        link = f"{repository_url(DEFAULT_REPOSITORY)}/releases/tag/{engine.release}"
+    link = link_of(variant.configs[0].engine)
     return replace(found, subject=one_line(variant.subject, 100), link=link)
 
 

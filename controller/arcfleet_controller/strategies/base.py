@@ -1,7 +1,7 @@
 """The interface of a strategy. Its defaults suit a job that runs the variants that it lists."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -106,6 +106,13 @@ class Strategy(ABC):
         self, trials: Iterable[EndedTrial], on_reference: SeriesByVariant | None = None
     ) -> SeriesByVariant:
         return judge(self.plan, trials, self.controls, on_reference)
+
+    def judge_rigs(self, by_rig: Mapping[str, Sequence[EndedTrial]], reference: str) -> SeriesByRig:
+        theirs = self.judge(by_rig.get(reference, ()))
+        return {
+            name: theirs if name == reference else self.judge(by_rig[name], theirs)
+            for name in sorted(by_rig)
+        }
 
     @abstractmethod
     def trials_left(

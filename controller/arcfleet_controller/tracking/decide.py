@@ -44,7 +44,8 @@ def decide(history: History, run: TrackRun) -> History | None:
                 findings += check.findings
                 judged.add(kind)
             own = list(_points(check))
-            if own and kind in records.keys() - judged and all(p.outcome != Outcome.OK for p in own):
+            all_failed = own and all(point.outcome != Outcome.OK for point in own)
+            if all_failed and kind in records.keys() - judged:
                 records[kind] = replace(records[kind], in_doubt=True)
             findings += rig_findings(history, run, check.rigs, own) if own else []
             points += own

@@ -39,9 +39,7 @@ def read_job(
     for trial in trials:
         by_rig[trial.rig].append(trial)
     strategy = strategy_of(plan)
-    reference = reference_rig(plan, trials)
-    theirs = strategy.judge(by_rig.get(reference, ()))
-    judged = {n: theirs if n == reference else strategy.judge(by_rig[n], theirs) for n in by_rig}
+    judged = strategy.judge_rigs(by_rig, reference_rig(plan, trials))
     found = strategy.conclude(judged, max(job.rigs, len(judged), 1), True)
     if order.watch:
         return _search(job.id, plan, found)

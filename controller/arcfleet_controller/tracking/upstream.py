@@ -67,7 +67,9 @@ class KindCheck:
     def judge(self) -> KindRecord:
         """Raises StillRunning or NoAnswer."""
         new = self.run.version
-        record = self.history.kinds.get(self.kind) or KindRecord(self.base or new, self.base, self.base)
+        record = self.history.kinds.get(self.kind) or KindRecord(
+            self.base or new, self.base, self.base
+        )
         # Where both versions fail, the fault is the rig's.
         usable = {
             name: rig
