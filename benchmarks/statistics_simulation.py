@@ -66,7 +66,7 @@ def _both(whole: list[bool], alone: list[bool]) -> tuple[float, str]:
 
 
 def _like_rig_rows(rigs: int) -> Iterator[Row]:
-    chance, (whole, alone) = random.Random(rigs), _JOBS[rigs]
+    chance, (whole, alone) = random.Random(1000 + rigs), _JOBS[rigs]
     jobs = [
         (job.of("v1")[0].verdict == "better", fmean(job.rounds), max(job.rounds))
         for job in _whole_jobs(chance, whole, 2, like_rigs(rigs), 0.05, _BETWEEN)

@@ -6,7 +6,10 @@ from statistics import fmean
 
 import pytest
 
-from arcfleet_controller.analysis.comparisons import Reason
+from arcfleet_controller.analysis.comparisons import Design, Reason
+from arcfleet_controller.analysis.kinds import kind_design
+from arcfleet_controller.analysis.statistics.estimates import ALPHA
+from arcfleet_controller.analysis.statistics.pooling import pool
 from tests.analysis.making import SPEED, ended, make_plan, noisy, ok, run_job
 from tests.scheduling.measured_job import like_rigs, plan_of, run_measured, speeds, unlike_rigs
 from tests.support.made_up import result_of, rig_info
@@ -54,6 +57,26 @@ def test_one_rig_in_five_cannot_turn_the_verdict(claimed, gain, verdict):
     job = run(like_rigs(5), gain, odd=lambda v: ok(claimed if v == "v1" else 100), noise=0.005)
     assert [c.verdict for c in job.of("v1")] == [verdict]
     assert [r.best for r in job.conclusions.kind_rankings] == ["v1" if gain else "v0"]
+
+
+def test_a_metric_that_one_rig_in_five_makes_up_wins_no_recommendation():
+    def claim(variant):
+        return ok(metrics={SPEED: 100, "prefill_tps@1": 900 if variant == "v1" else 100})
+
+    job = run(like_rigs(5), gain=0, odd=claim, noise=0.005)
+    assert [c.metric for c in job.of("v1")] == [SPEED]
+    assert [ranking.best for ranking in job.conclusions.kind_rankings] == ["v0"]
+
+
+@pytest.mark.parametrize(("rigs", "variants"), [(2, 3), (9, 2), (20, 2), (2, 7)])
+def test_a_job_ends_only_when_its_report_has_a_verdict_or_no_look_is_left(rigs, variants):
+    chance = Random(rigs)
+    for gain in (0.01, 0.02, 0.03):
+        play = speeds(chance, gain, noise=0.03, between=0.01)
+        job = run_measured(plan_of(variants), like_rigs(rigs), play, chance)
+        for c in job.conclusions.kind_comparisons:
+            is_closed = c.verdict != "inconclusive" or c.basis.reason == Reason.DROPPED
+            assert c.pairs / len(c.rigs) in ((2, 3, 6, 10) if is_closed else (10,))
 
 
 def test_a_rig_that_disagrees_is_a_finding_with_the_facts_in_which_it_differs():
@@ -136,6 +159,22 @@ def test_one_sentence_names_all_the_dropped_variants():
 def test_a_quiet_wide_sweep_drops_nothing():
     job = run(like_rigs(1), gain=0, variants=8, noise=0.003)
     assert {c.verdict for c in job.conclusions.kind_comparisons} == {"equivalent"}
+
+
+def test_extending_like_rigs_until_a_difference_shows_seldom_shows_a_false_one():
+    chance, jobs = Random(1), 200
+    first, extended = (kind_design(Design({}, [SPEED], 0, ALPHA, 3, on)) for on in (False, True))
+
+    def shows_difference(steps, count):
+        alpha = (first if count == 3 else extended).alpha_at(count)
+        step = pool({rig: own[:count] for rig, own in steps.items()}, SPEED, alpha, 0)
+        return step.verdict(alpha, 0) in ("better", "worse")
+
+    ever = 0
+    for _ in range(jobs):
+        steps = {rig: [chance.gauss(0, 0.02) for _ in range(20)] for rig in "abc"}
+        ever += any(shows_difference(steps, count) for count in range(3, 21))
+    assert ever / jobs <= ALPHA
 
 
 def _gaining(gains, noise=0.0):

@@ -25,7 +25,12 @@ from arcfleet_controller.analysis.statistics.estimates import (
     Change,
     from_level,
 )
-from arcfleet_controller.analysis.statistics.pooling import PooledEstimate, pool, tolerated
+from arcfleet_controller.analysis.statistics.pooling import (
+    PooledEstimate,
+    is_attested,
+    pool,
+    tolerated,
+)
 from arcfleet_proto.metrics import describe
 from arcfleet_proto.states import Verdict
 
@@ -195,7 +200,8 @@ class PooledKind:
 
 def _steps(pairings: Mapping[str, Pairing], metric: str, look: Look | None = None) -> _Steps:
     taken = slice(look.start, look.end) if look else slice(None)
-    return {rig: f for rig, p in pairings.items() if (f := steps(p.pairs[taken], metric))}
+    found = {rig: steps(pairs, metric) for rig, p in pairings.items() if (pairs := p.pairs[taken])}
+    return {rig: each for rig, each in found.items() if each} if is_attested(found) else {}
 
 
 def _commonest(bases: list[Basis]) -> Basis:

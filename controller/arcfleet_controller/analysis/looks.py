@@ -13,7 +13,7 @@ from arcfleet_controller.analysis.comparisons import LOOKS, Contrast, Design, Lo
 from arcfleet_controller.analysis.output_check.output import SeriesByVariant
 from arcfleet_controller.analysis.pairs import pair_up, steps
 from arcfleet_controller.analysis.statistics.estimates import Estimate, t_quantile
-from arcfleet_controller.analysis.statistics.pooling import pool, tolerated
+from arcfleet_controller.analysis.statistics.pooling import is_attested, pool, tolerated
 from arcfleet_proto.states import Verdict
 
 # From so many rigs on, a kind's first look comes after two pairs.
@@ -110,9 +110,11 @@ class _Measured:
             rig: [level for pair in pairs[:count] if (level := pair[index]) is not None]
             for rig, pairs in self.rigs.items()
         }
+        if not is_attested(found):
+            return None, True
         step = pool(found, design.deciding[index], design.alpha, design.margin)
         if step is None:
-            return None, not any(found.values())
+            return None, False
         return step, step.verdict(design.alpha, design.margin) != Verdict.INCONCLUSIVE
 
     def _is_hopeless(self, step: Estimate | None, count: int) -> bool:

@@ -11,7 +11,7 @@ from arcfleet_controller.analysis.facts import ignored_differences
 from arcfleet_controller.analysis.kinds import SIDE_SHARE
 from arcfleet_controller.analysis.output_check.output import CheckState, Series, SeriesByVariant
 from arcfleet_controller.analysis.pairs import pair_up, steps
-from arcfleet_controller.analysis.statistics.pooling import pool, tolerated_failures
+from arcfleet_controller.analysis.statistics.pooling import is_attested, pool, tolerated_failures
 from arcfleet_proto.metrics import name_parts
 from arcfleet_proto.states import Verdict
 
@@ -147,7 +147,7 @@ def _compared(
     for metric, risk in risks.items():
         levels = {str(rig): steps(each, metric) for rig, each in enumerate(pairs)}
         alpha = design.alpha_at(max(map(len, levels.values()), default=0), risk)
-        if not (step := pool(levels, metric, alpha, design.margin)):
+        if not is_attested(levels) or not (step := pool(levels, metric, alpha, design.margin)):
             continue
         verdict = step.verdict(alpha, design.margin)
         if step.is_within(alpha, design.margin):

@@ -10,9 +10,9 @@ from arcfleet_controller.analysis.statistics.estimates import Estimate, estimate
 # One rig in so many may be broken or dishonest.
 _ONE_IN = 5
 _MANY_RIGS = 10
-# Fewer rigs say too little about their spread, and borrow degrees of freedom from their pairs: at
-# most those of one rig's last look, and from five rigs on those that ten rigs have of their own.
-_MOST_BORROWED, _MOST_BORROWED_FROM_FIVE = 9, 5
+# Fewer rigs say too little about their spread, and borrow degrees of freedom from their pairs. The
+# first limit keeps a few rigs as sure as one. The second is what ten rigs have of their own.
+_MOST_BORROWED, _MOST_BORROWED_FROM_FIVE = 7, 5
 # For normal values, the median deviation times this is their standard deviation, and it
 # estimates that as well as this share of the values would.
 _MEDIAN_TO_SD, _MEDIAN_EFFICIENCY = 1.4826, 0.37
@@ -26,6 +26,11 @@ def tolerated(rigs: int) -> int:
 def tolerated_failures(rigs: int) -> int:
     """Gives on how many a sound variant may fail. A rare hang shows on only a few in a hundred."""
     return min(tolerated(rigs), 1 + rigs // 100)
+
+
+def is_attested(steps: Mapping[str, Sequence[float]]) -> bool:
+    """A metric that only a few of the rigs report is their word alone, and counts as missing."""
+    return sum(map(bool, steps.values())) > tolerated(len(steps))
 
 
 @dataclass(frozen=True)
