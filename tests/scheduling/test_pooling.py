@@ -195,6 +195,18 @@ def _rounds(world, job):
     }
 
 
+def test_the_first_rig_of_five_to_finish_does_not_speak_for_its_kind(world):
+    world.outcome_of = _gaining(lambda rig: 0.5 if rig == "rig-0" else 0)
+    world.add_rigs(5, ["B60"])
+    job = world.submit("rigs: [{count: all}]", rounds=3)
+    for rig in world.agents:
+        world.finish(rig)
+        world.finish(rig)
+    while world.agents["rig-0"].todo:
+        world.finish("rig-0")
+    assert [c.verdict for c in world.report(job).kinds[0].comparisons] == ["inconclusive"]
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_late_rig_runs_only_what_its_settled_kind_asks_for(world, restart):
     world.outcome_of = _gaining(lambda rig: 0.05, noise=0.014)

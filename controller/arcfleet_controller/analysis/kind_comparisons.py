@@ -140,7 +140,7 @@ class PooledKind:
         if not self.ended and not design.is_extended:
             # Rigs reach the look one by one, and whoever watches may stop the job when pleased.
             there = {r: f for r, f in found.items() if has_reached(pairings[r], design, look)}
-            if is_planned := bool(there):
+            if is_planned := len(there) > tolerated(len(found)):
                 found = there
                 alpha = early_alpha(alpha, len(there), len(self.kind.rigs) + self.unseen)
         comparison = self._with_steps(blank, found, alpha)
