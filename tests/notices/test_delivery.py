@@ -120,7 +120,7 @@ def test_a_kill_between_sending_and_recording_does_not_send_again(target, tmp_pa
 def test_a_target_that_never_answers_is_cut_off(target, tmp_path):
     target.answering.clear()
     error = asyncio.run(send(envelope(target.address), tmp_path / "receipt", time_limit=1))
-    assert error == "sending did not end in 1 s"
+    assert error == "sending was cut off, or took over 1 s"
 
 
 def test_an_address_that_apprise_refuses_is_not_repeated(tmp_path, capfd):

@@ -34,6 +34,8 @@ def test_a_target_is_a_name_and_an_address(file, text):
         (f"a: {ADDRESS}\na: {ADDRESS}", "line 2: an earlier target"),
         (f"chat: [{ADDRESS}]", "line 1: a name stands for one address"),
         (f"chat: {SECRET}", "line 1: the address must be"),
+        (f"```\nchat: {ADDRESS}\n```", "line 1: not valid YAML: remove the lines of backticks"),
+        (f"a: {ADDRESS}\nb:\u00a0{ADDRESS}\n", "no-break space"),
         (f"chat: *{SECRET}", "line 1: not valid YAML"),
         (f"a: {ADDRESS}\n  {ADDRESS}", "line 1: the address runs on"),
         ("".join(f"t{n}: {ADDRESS}\n" for n in range(21)), "line 21: more than 20"),

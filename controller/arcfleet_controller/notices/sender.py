@@ -59,7 +59,7 @@ async def send(envelope: Envelope, receipt_file: Path, time_limit: int = TIME_LI
     # The sender still holds the lock that it inherited.
     with receipt_file.open("rb") as file:
         receipt = await _receipt(file)
-    return receipt.error if receipt else f"sending did not end in {time_limit} s"
+    return receipt.error if receipt else f"sending was cut off, or took over {time_limit} s"
 
 
 async def _receipt(file: BinaryIO) -> Receipt | None:

@@ -4,6 +4,7 @@ An address is a secret, and a mistake can put one anywhere in a line. So no erro
 which is why `arcfleet_proto.documents` does not parse it.
 """
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,18 +18,24 @@ from arcfleet_proto.text import NAME, one_line
 _MOST_TARGETS = 20
 _ADDRESS = re.compile(r"[A-Za-z][\w+.-]*://.*")
 _FORM = "write each target as `NAME: ADDRESS`, with a space after the colon"
+_SLIPS = {
+    "```": "remove the lines of backticks around the file",
+    "\u00a0": "the file has a no-break space, which YAML does not take for a space",
+    "\t": "use spaces, not tabs",
+}
 
 
 def read_targets(path: Path) -> dict[str, str]:
     """Gives each address by its name. Without the file there are none."""
-    if not path.exists():
+    if not os.path.lexists(path):
         return {}
-    lines = Lines(str(path))
+    lines, text = Lines(str(path)), read_text(path)
     try:
-        root = yaml.compose(read_text(path), yaml.BaseLoader)
+        root = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise lines.error_at(mark.line + 1 if mark else 1, f"not valid YAML: {_FORM}") from None
+        advice = next((advice for part, advice in _SLIPS.items() if part in text), _FORM)
+        raise lines.error_at(mark.line + 1 if mark else 1, f"not valid YAML: {advice}") from None
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):

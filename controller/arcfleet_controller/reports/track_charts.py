@@ -18,9 +18,8 @@ _MOST_KINDS, _MOST_METRICS = 40, 4
 _RIGS_DRAWN, _RIGS_LISTED = 10, 50
 # Beyond these, neighbouring runs share a column, and a column gets no dot of its own.
 _MOST_COLUMNS, _MOST_DOTS = 200, 100
-_TICKS = 4
-# A mark nearer than this to the one before, in percent, has no room for its number.
-_ROOM_FOR_A_NUMBER = 4
+# The least distance, in percent, between two ticks and between the numbers of two marks.
+_ROOM_FOR_A_TICK, _ROOM_FOR_A_NUMBER = 44, 4
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ class _Drawer:
         form = "%d %b %H:%M" if days < 3 else "%d %b" if days < 300 else "%b %Y"
         ticks: list[tuple[float, str, str]] = []
         for spread in reversed(ordered):
-            if not ticks or ticks[-1][0] - runs.at(spread.run) > 90 / (_TICKS - 1):
+            if not ticks or ticks[-1][0] - runs.at(spread.run) >= _ROOM_FOR_A_TICK:
                 ticks.append((runs.at(spread.run), _when(spread, form), self._version(spread)))
         return ticks
 

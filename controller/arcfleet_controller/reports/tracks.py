@@ -51,13 +51,17 @@ def render_track(
     first_run = min((spread.run for spread in spreads), default=0)
     drawn = [f for f in history.findings if f.is_open or f.run >= first_run]
     findings = _most_telling(drawn, _FINDINGS_ON_A_PAGE)
-    return environment().get_template("history.html").render(
-        safety=_safety(history, summary.spreads),
-        kinds=kind_charts(history, spreads, findings),
-        findings=[
-            (f, _state(f), _day(f), headline(f), notice_of(status.name, f)) for f in findings
-        ],
-        findings_left_out=len(history.findings) - len(findings),
+    return (
+        environment()
+        .get_template("history.html")
+        .render(
+            safety=_safety(history, summary.spreads),
+            kinds=kind_charts(history, spreads, findings),
+            findings=[
+                (f, _state(f), _day(f), headline(f), notice_of(status.name, f)) for f in findings
+            ],
+            findings_left_out=len(history.findings) - len(findings),
+        )
     )
 
 
