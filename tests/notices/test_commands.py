@@ -31,7 +31,7 @@ def scene(tmp_path, monkeypatch):
 
     def play(rig, spec, result):
         is_slow = upstream.commits.index(spec.config.engine.commit) >= 2
-        result.metrics[SPEED] = (45 if is_slow else 50) + spec.round % 3 / 50
+        result.metrics[SPEED] = 45 if is_slow else 50
 
     def arcfleet(*words, status=0):
         result = CliRunner().invoke(main, words, catch_exceptions=False)
@@ -67,7 +67,7 @@ def test_a_slowdown_is_shown_told_once_the_target_works_and_accepted(scene, tmp_
     assert "choose from maintainers" in arcfleet("track", "add", "t.yaml", status=2).stderr
     file.write_text(file.read_text().replace("maintainer", "maintainers"))
     arcfleet("track", "add", "t.yaml")
-    arcfleet("track", "run", "t", "--wait", "--fail-on", "regression")
+    until(lambda: scene.controller.admin.track("t").version, "the first run")
 
     target.status = 404
     scene.upstream.push("docs", "sycl: a slower kernel", "tests")

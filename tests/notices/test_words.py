@@ -27,7 +27,7 @@ def test_one_notice_says_what_broke_where_by_how_much_why_and_how_to_see_it():
         "nightly: 1daa66d13 is 6.1% slower on B70",
         "On B70 (b70-0 and b70-1), generation speed fell by 6.1% (5.2% to 7.0%).\n"
         "Not affected: B390 and B580.\n"
-        "Not tested: A770.\n"
+        "No verdict: A770.\n"
         f'The cause is 1daa66d13, "sycl : reorder mul_mat_q (#123)". {CULPRIT.link}\n'
         "It was found by comparing 317156075 with 09e3779b1.\n"
         "To reproduce it on the fleet: arcfleet rerun 12\n"

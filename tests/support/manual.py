@@ -24,7 +24,11 @@ def commands(name):
 
 
 def job_files():
-    """By the job's name. A tuning job has no rounds to cut short, so it is left out."""
+    """By the job's name. A tuning job has no rounds to cut short, and a track has its own test."""
     pages = (page.name for page in PAGES if page.name not in POLICY_PAGES)
     texts = (text for page in pages for text in examples(page, "yaml"))
-    return {re.match("name: (.+)", text)[1]: text for text in texts if "\ntune:" not in text}
+    return {
+        re.match("name: (.+)", text)[1]: text
+        for text in texts
+        if not re.search("\n(tune|track):", text)
+    }

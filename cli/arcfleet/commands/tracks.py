@@ -88,7 +88,7 @@ def run(name: str, wait: bool, fail_on: str, format: str) -> None:
         status = _follow(client, status)
         _show(client, name, format)
     if status.reason:
-        raise ArcfleetError(f"run {status.runs} of {name} failed: {status.reason}")
+        raise ArcfleetError(f"run {status.runs} of {name} fell short: {status.reason}")
     if fail_on == "regression" and {Safety.SLOWER, Safety.BROKEN} & set(status.safety.values()):
         note("arcfleet: found regression (see --fail-on)")
         raise click.exceptions.Exit(1)

@@ -182,7 +182,7 @@ def _elsewhere(finding: Finding) -> Iterator[str]:
         if finding.unaffected:
             yield f"Not affected: {listed(finding.unaffected, _MOST_KINDS)}."
         if finding.untested:
-            yield f"Not tested: {listed(finding.untested, _MOST_KINDS)}."
+            yield f"No verdict: {listed(finding.untested, _MOST_KINDS)}."
 
 
 def _why(finding: Finding) -> Iterator[Sentence]:
