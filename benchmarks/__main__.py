@@ -10,6 +10,7 @@ ALL += ("statistics_simulation", "check_cost", "one_machine", "tuning")
 ALL += (
     "judging",
     "scheduler_cost",
+    "track_page",
 )
 
 print("| What | Target | Measured | |\n|---|---|---|---|")
