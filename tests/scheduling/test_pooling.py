@@ -122,6 +122,11 @@ def test_two_rigs_that_contradict_each_other_keep_their_own_verdicts():
     assert [c.verdict for c in job.conclusions.comparisons] == ["worse", "better"]
 
 
+def test_one_round_tells_nothing_of_the_noise_between_rounds():
+    [found] = run(like_rigs(2), gain=0, rounds=1).of("v1")
+    assert (found.verdict, found.basis.reason) == ("inconclusive", Reason.ONE_PAIR)
+
+
 def test_the_risk_is_split_over_kinds():
     rigs = like_rigs(12) | {"other": rig_info("other", "B70")}
     job = run(rigs)

@@ -151,6 +151,8 @@ class PooledKind:
         verdict, reason, rounds = step.verdict(alpha, design.margin), None, None
         if not is_planned:
             verdict, reason = Verdict.INCONCLUSIVE, Reason.BEFORE_LOOK
+        elif verdict == Verdict.INCONCLUSIVE and typical == 1:
+            reason = Reason.ONE_PAIR
         elif verdict == Verdict.INCONCLUSIVE:
             # More rounds shrink the noise within rigs, and leave what lies between them.
             within = step.noise / len(comparison.rigs) ** 0.5
