@@ -120,6 +120,23 @@ def test_a_full_disk_loses_nothing_and_the_agent_recovers(agent, controller, uns
     assert len(list(inside.glob("*.result"))) == 2
 
 
+def test_a_trial_whose_launch_cannot_be_noted_never_begins(agent, controller, unshare):
+    spool = agent.folder / "spool"
+    spool.mkdir()
+    mount = 'mount -t tmpfs -o size=1m none "$0" && exec "$@"'
+    agent.start(prefix=[*unshare, "--mount", "sh", "-c", mount, spool])
+    controller.dispatch(spec("a"))
+    assert controller.result("a").outcome == "ok"
+    inside = Path(f"/proc/{agent.process.pid}/root{spool}")
+    until(lambda: not any(inside.iterdir()))
+    with pytest.raises(OSError):
+        (inside / "ballast").write_bytes(bytes(2 << 20))
+    controller.dispatch(spec("b"))
+    controller.wait_until_unavailable("No space left")
+    until(lambda: not agent.descendants())
+    assert "b" not in agent.journal
+
+
 def test_a_survey_that_hangs_refuses_work_but_not_the_heartbeat(agent, controller):
     agent.start(tuning={"survey_command": ["sleep", "60"], "survey_deadline": 0.2})
     controller.wait_until_unavailable("could not examine its hardware")

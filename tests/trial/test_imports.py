@@ -13,7 +13,17 @@ from arcfleet_proto.v1.trial_pb2 import Probe
 runner("llama.cpp"), runner_for(Probe(serve={}))
 print(*sys.modules)
 """
-_LIBRARIES = {"asyncio", "grpc", "http.client", "logging", "psutil", "pydantic", "ssl", "yaml"}
+_LIBRARIES = {
+    "asyncio",
+    "grpc",
+    "http.client",
+    "logging",
+    "psutil",
+    "pydantic",
+    "ssl",
+    "yaml",
+    "traceback",
+}
 _OF_OTHER_TRIALS = ("bench", "ops", "quality", "tasks")
 
 

@@ -179,9 +179,10 @@ class RoundRunner:
         known = TrialResult(trial_id=spec.id, rig=rig.info, started_at=time.time(), continuity=mark)
         known.rig.ClearField("offer")
         rig.scrubber.message(known)
-        if not await self._context.spool.note_launch(known, boot_id(rig.sources)):
+        noted = asyncio.create_task(self._context.spool.note_launch(known, boot_id(rig.sources)))
+        results, ending = await self._run_process([spec], lock, prepare_only=False, allowed=noted)
+        if not noted.result():
             return
-        results, ending = await self._run_process([spec], lock, prepare_only=False)
         result = results.get(spec.id)
         if result is None:
             result = known
@@ -199,7 +200,12 @@ class RoundRunner:
         await self._finish(spec, result)
 
     async def _run_process(
-        self, specs: list[TrialSpec], lock: int, *, prepare_only: bool
+        self,
+        specs: list[TrialSpec],
+        lock: int,
+        *,
+        prepare_only: bool,
+        allowed: Awaitable[bool] | None = None,
     ) -> tuple[dict[str, TrialResult], ProcessExit]:
         results: dict[str, TrialResult] = {}
 
@@ -225,7 +231,9 @@ class RoundRunner:
         phase = Stage.PREPARE if prepare_only else Stage.START
         self.progress = Progress(trial_id=specs[0].id, phase=phase)
         try:
-            ending = await TrialProcess(limit, deliver, tuning).run(order, lock, self._stopped)
+            ending = await TrialProcess(limit, deliver, tuning).run(
+                order, lock, self._stopped, allowed
+            )
         finally:
             self._active = []
             self._rig.surveyor.watch(())

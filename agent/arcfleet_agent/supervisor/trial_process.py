@@ -5,7 +5,7 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -66,18 +66,24 @@ class TrialProcess:
         self._deadline = time.monotonic() + limit
         self._errors = b""
 
-    async def run(self, order: Order, lock: int, stop: asyncio.Event) -> ProcessExit:
+    async def run(
+        self, order: Order, lock: int, stop: asyncio.Event, allowed: Awaitable[bool] | None = None
+    ) -> ProcessExit:
+        """The process does its imports at once, and gets the order only once it is `allowed`."""
         command, pipe = self._tuning.trial_command, asyncio.subprocess.PIPE
         # In a session of its own, Ctrl-C reaches only the supervisor, which ends things in order.
         process = await asyncio.create_subprocess_exec(
             *command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[lock], start_new_session=True
         )
         assert process.stdin and process.stdout and process.stderr
-        process.stdin.write(pickle.dumps(order))
         reading = asyncio.create_task(self._read_frames(process.stdout))
         ended = asyncio.gather(reading, self._read_errors(process.stderr), process.wait())
         stopped = asyncio.create_task(stop.wait())
         try:
+            if allowed is None or await allowed:
+                process.stdin.write(pickle.dumps(order))
+            else:
+                process.stdin.close()
             overran = await self._wait_for_any(reading, stopped)
             process.stdin.close()
             await asyncio.wait([ended], timeout=self._tuning.time_to_stop)

@@ -1,7 +1,6 @@
 """Runs one trial, from a fetched engine to its result and the reason why it ended."""
 
 import time
-import traceback
 from itertools import takewhile
 
 from arcfleet_agent.engines import failures
@@ -160,6 +159,9 @@ def unexpected(error: Exception, log: EngineLog) -> TrialEnded:
     """A full disk or a fault of arcfleet's own is never blamed on the variant."""
     if isinstance(error, OSError):
         return TrialEnded(Outcome.RIG_ERROR, f"the rig failed: {error}")
+    # It is imported late, because every launch would wait for it.
+    import traceback
+
     log.say("".join(traceback.format_exception(error)))
     return TrialEnded(Outcome.RIG_ERROR, f"the agent failed: {type(error).__name__}: {error}")
 

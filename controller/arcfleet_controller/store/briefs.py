@@ -10,6 +10,7 @@ import struct
 from typing import Any, NamedTuple, cast
 
 from arcfleet_proto.outcomes import Outcome
+from arcfleet_proto.v1.rig_pb2 import Sample
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
 _OWN = ("started_at", "duration", "continuity", "disturbances", "tasks")
@@ -36,7 +37,8 @@ def brief_of(result: TrialResult) -> Brief | None:
     for name in ("trial_id", "log", *_OWN, *_ONLY_DRAWN):
         shared.ClearField(name)  # type: ignore[arg-type]
     shared.metrics.update(dict.fromkeys(names, 0))
-    shared.duration = len(result.series) > 1
+    # Results with enough samples to be drawn are unlike those without.
+    shared.series.extend([Sample()] if len(result.series) > 1 else [])
     for reply in shared.replies:
         # The check asks only whether a reply was timed.
         reply.ttft = reply.HasField("ttft")
@@ -65,7 +67,7 @@ class WholeResult:
 
 
 class _Completed:
-    """A message of its own would take a hundred times the memory."""
+    """A message of its own would take many times the memory."""
 
     __slots__ = ("__dict__", "trial_id", "metrics", *_OWN, *_ONLY_DRAWN)
 

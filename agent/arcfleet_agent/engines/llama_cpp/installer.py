@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from arcfleet_agent.engines.llama_cpp.abilities import llama_files
-from arcfleet_agent.engines.llama_cpp.builds import build
 from arcfleet_agent.fetch import hashes
 from arcfleet_agent.fetch.cache import Cache, remove, seal
 from arcfleet_agent.fetch.installer import Installation, Installer
@@ -31,7 +30,12 @@ class LlamaInstaller(Installer):
     libraries = ("libggml", "libllama")
 
     def fetch(self, engine: Engine, tools: Toolchain, policy: Policy, cache: Cache) -> Installation:
-        return build(engine, tools, policy, cache) if engine.git else _release(engine, tools, cache)
+        if not engine.git:
+            return _release(engine, tools, cache)
+        # Trials of other engines start without it.
+        from arcfleet_agent.engines.llama_cpp.builds import build
+
+        return build(engine, tools, policy, cache)
 
     def identifying_files(self, folders: list[Path], needs: list[Path]) -> list[Path]:
         libraries = (need.parent for need in needs if need.name.startswith(self.libraries))
