@@ -82,6 +82,11 @@ def test_a_driver_step_names_no_commit_and_good_news_needs_no_reproducing():
     assert "arcfleet rerun" not in body(MENDED)
 
 
+def test_upstream_is_not_cleared_where_an_owner_has_rebuilt_their_engine():
+    assert "Upstream is not the cause" in body(DRIVER)
+    assert "Upstream" not in body(replace(DRIVER, drivers={"engine hash": ("aa", "bb")}))
+
+
 @pytest.mark.parametrize("outcome", sorted(FINDINGS))
 def test_every_failure_can_begin_and_end(outcome):
     broken = replace(GARBLED, effects=(replace(GARBLED.effects[0], outcome=outcome),))

@@ -187,7 +187,9 @@ def _elsewhere(finding: Finding) -> Iterator[str]:
 
 def _why(finding: Finding) -> Iterator[Sentence]:
     before, after, mended = finding.before, finding.after, finding.change == News.MENDED
-    if finding.cause == Cause.RIG:
+    if finding.cause == Cause.RIG and "engine hash" in finding.drivers:
+        yield Sentence(f"The rig has another build of the engine. {_step(finding)}")
+    elif finding.cause == Cause.RIG:
         yield Sentence(f"Upstream is not the cause: the same version ran before. {_step(finding)}")
     elif finding.cause == Cause.GRADUAL and before:
         text = f"No single commit did it: the losses of each run from {before.name} to {after.name}"
@@ -226,6 +228,6 @@ def _next_steps(track: str, finding: Finding) -> Iterator[Sentence]:
             yield Sentence("To reproduce it on the fleet:", command=f"arcfleet rerun {job}")
             yield Sentence("For the commands alone:", command=f"arcfleet report {job} --repro")
     if finding.is_told:
-        ended = f"notice{'s' * (len(finding.mends) > 1)} {listed(map(str, finding.mends))}"
+        ended = f"notice{'s' * (len(finding.mends) > 1)} {listed(map(str, sorted(finding.mends)))}"
         ends = f", and ends {ended}" if finding.mends else ""
         yield Sentence(f"This is notice {finding.number} of {track}{ends}.")
