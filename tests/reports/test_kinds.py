@@ -56,6 +56,13 @@ def test_a_regression_is_one_of_a_kind_and_not_of_one_rig_among_many(speeds):
     assert is_regression(PLAN, like_rigs(5) + rig_trials("desk", "B70", speeds))
 
 
+@pytest.mark.parametrize("speeds", [("crashed", 54), (40, "lost")])
+def test_what_one_rig_mends_or_misses_does_not_take_the_lead_from_its_kind(speeds):
+    report = report_of(PLAN, like_rigs(5, speeds=(40, 40), odd={"b60-1": {"speeds": speeds}}))
+    assert report.answer[0].startswith("On B60 (5 rigs)")
+    assert not any("fixed" in text or "not measured" in text for text in report.answer)
+
+
 def test_a_failure_on_some_rigs_is_never_said_of_the_whole_kind():
     odd = {f"b60-{n}": {"speeds": (40, "crashed")} for n in range(4)}
     text = shown(PLAN, like_rigs(10, odd=odd))

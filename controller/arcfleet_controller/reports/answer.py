@@ -50,6 +50,7 @@ def _topics(
     decisive = [ranking for ranking in rankings if advice.gains(ranking)]
     level = [ranking for ranking in rankings if not advice.gains(ranking)]
     told = {(ranking.rig, frozenset(pair)) for ranking in decisive for pair in advice.told(ranking)}
+    lone = lone_failures(report)
     splits = [say.of_kinds(split) for split in wide_splits(report) if split.passing]
     verdicts = [
         [*differences(say, told)],
@@ -60,10 +61,10 @@ def _topics(
         [*reference_findings(say)],
         [split_headline(split) for split in splits if split.outcome == Outcome.WRONG_OUTPUT],
         [*ops_sentences(say)],
-        [*failures.fixes(say)],
+        [*failures.fixes(say, lone)],
         _choices(say, decisive),
         [sentence for ranking in decisive for sentence in advice.trade_offs(say, ranking)],
-        [*failures.breaks(say, lone_failures(report))],
+        [*failures.breaks(say, lone)],
         [*surprises_of(say), *unlike_files],
         [*failures.never_measured(say)],
         [split_headline(split) for split in splits if split.outcome != Outcome.WRONG_OUTPUT],

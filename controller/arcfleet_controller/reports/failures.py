@@ -14,8 +14,9 @@ from arcfleet_proto.text import one_line
 _Case = tuple[VariantResult, Rate]
 
 
-def fixes(say: Speaker) -> Iterator[str]:
-    fixed = (each for each in say.report.repairs if each.state == RepairState.FIXED)
+def fixes(say: Speaker, told: Collection[tuple[str, str]]) -> Iterator[str]:
+    repairs = (each for each in say.report.repairs if (each.rig, each.baseline) not in told)
+    fixed = (each for each in repairs if each.state == RepairState.FIXED)
     for group in grouped(fixed, lambda each: (each.variant, each.baseline)):
         yield _fix(say, group)
 
@@ -92,8 +93,12 @@ def _cause(result: VariantResult, outcome: str) -> str:
 
 
 def never_measured(say: Speaker) -> dict[str, list[VariantResult]]:
-    """Gives each sentence with the results that it tells of."""
-    missing = (r for r in say.report.results if r.failures and COUNTED.isdisjoint(r.outcomes))
+    """Gives each sentence with the results that it tells of. A like rig may fill a gap."""
+    missing = (
+        r
+        for r in say.report.results
+        if r.failures and COUNTED.isdisjoint(say.results[say.kind_of(r.rig), r.variant].outcomes)
+    )
     by_variant = grouped(missing, lambda r: (r.variant, r.failures[0].outcome, r.failures[0].cause))
     sentences = {}
     for groups in grouped(by_variant, lambda g: (_why(g[0]), tuple(r.rig for r in g))):
