@@ -81,22 +81,11 @@ class Tracker:
         return await asyncio.get_running_loop().run_in_executor(self._pinners, work)
 
     async def _tend(self, name: str) -> None:
-        """A step that keeps failing ends its run, so that the next run can start."""
         try:
             async with self.changing:
                 await self._database.write(track_changes.start_if_due, name, self.clock())
-            pauses = iter(_RETRY_PAUSES)
             while run := await self._database.read(track_changes.open_run, name):
-                try:
-                    await self._advance(run)
-                except (NotFound, SessionOver, StoreFailed):
-                    raise
-                except Exception as error:
-                    _log.exception("run %d of the track %s failed", run.number, name)
-                    if pause := next(pauses, None):
-                        await asyncio.sleep(pause)
-                    else:
-                        await self._fail(run, f"the controller failed: {error!r}", retry=False)
+                await self._advance_patiently(run)
         except ArcfleetError as error:
             _log.warning("the track %s waits: %s", name, error)
         except Exception:
@@ -105,6 +94,22 @@ class Tracker:
             await asyncio.sleep(_RETRY_PAUSES[-1])
         finally:
             del self._tending[name]
+
+    async def _advance_patiently(self, run: OpenRun) -> None:
+        """A step that keeps failing ends its run, so that the next run can start."""
+        for pause in (*_RETRY_PAUSES, 0):
+            try:
+                await self._advance(run)
+                return
+            except (NotFound, SessionOver, StoreFailed):
+                raise
+            except Exception as error:
+                _log.exception("a step of run %d of the track %s failed", run.number, run.track)
+                reason = f"a step failed, as the controller's log says: {error!r}"
+            await self._database.write(track_changes.save_reason, run, reason)
+            await asyncio.sleep(pause)
+            await self._database.write(track_changes.save_reason, run, "")
+        await self._fail(run, reason, retry=False)
 
     async def _advance(self, run: OpenRun) -> None:
         file = await asyncio.to_thread(TrackFile, run.source)

@@ -136,6 +136,8 @@ def save_reason(connection: Connection, run: OpenRun, reason: str) -> None:
 
 def fail(connection: Connection, run: OpenRun, reason: str, now: float, retry_at: float) -> None:
     """Ends a run that could not begin. The track is due again by `retry_at`."""
+    if open_run(connection, run.track) != run:
+        return
     _update_run(connection, run, ended_at=now, progress=None, reason=one_line(reason, 1000))
     _skip_missed(connection, run.track, now)
     _update(connection, run.track, due_at=min(reads.row_of(connection, run.track).due_at, retry_at))
