@@ -7,11 +7,7 @@ from benchmarks.rows import print_rows
 
 ALL = ("overhead", "probe_accuracy", "sampling", "large_fleet", "responsiveness")
 ALL += ("statistics_simulation", "check_cost", "one_machine", "tuning")
-ALL += (
-    "judging",
-    "scheduler_cost",
-    "track_page",
-)
+ALL += ("judging", "scheduler_cost", "tracking", "track_page")
 
 print("| What | Target | Measured | |\n|---|---|---|---|")
 for name in sys.argv[1:] or ALL:

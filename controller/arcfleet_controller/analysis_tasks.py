@@ -10,12 +10,15 @@ from arcfleet_controller.analysis.kinds import KindKey
 from arcfleet_controller.analysis.looks import Quota
 from arcfleet_controller.reports.build import build_report
 from arcfleet_controller.reports.diff import diff_jobs, diff_rigs
+from arcfleet_controller.reports.faults import cause_of
 from arcfleet_controller.reports.formats import render, render_difference
 from arcfleet_controller.reports.imported import MARK, imported_results
 from arcfleet_controller.reports.rows import result_rows
 from arcfleet_controller.store.stored import StoredJob, StoredTrial
 from arcfleet_controller.strategies.recap import NO_RECAP, Recap, RecapOutdated
 from arcfleet_controller.strategies.rounds import Review, review
+from arcfleet_controller.tracking.readings import read_job
+from arcfleet_controller.tracking.runs import JobOrder, Reading
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.errors import BadInput
 from arcfleet_proto.hardware import with_paused_cards
@@ -85,6 +88,10 @@ def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:
 
 
 @_no_garbage_collection()
+def read_for_track(stored: StoredJob, order: JobOrder, suffixes: list[str]) -> Reading:
+    return read_job(*stored.open(), order, suffixes, cause_of)
+
+
 def document(stored: StoredJob, format: str, trial_id: str) -> Document:
     return render(*stored.open(), format, trial_id)
 

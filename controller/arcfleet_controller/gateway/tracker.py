@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
-from arcfleet_controller import analysis_tasks, track_tasks
+from arcfleet_controller import analysis_tasks
 from arcfleet_controller.gateway.overview import Overview
 from arcfleet_controller.pinning import pin
 from arcfleet_controller.scheduler.service import SessionOver
@@ -165,7 +165,7 @@ class Tracker:
             await self._database.write(track_changes.save_reason, run, why)
         reading = Reading()
         if record.state != JobState.CANCELLED:
-            task = self._run(track_tasks.read_for_track, stored, order, file.kind_suffixes())
+            task = self._run(analysis_tasks.read_for_track, stored, order, file.kind_suffixes())
             reading = await asyncio.wait_for(task, _READING_DEADLINE)
         progress.jobs[waiting[ended]] = OrderedJob(order, reading)
         await self._database.write(track_changes.save_progress, run, progress)
