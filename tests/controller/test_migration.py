@@ -82,10 +82,7 @@ def figures(report):
     }
     found = {name: [[row[key] for key in keys[name]] for row in report[name]] for name in keys}
     measured = (m for row in report["results"] for m in row["metrics"].values())
-    # Like rigs have since been pooled, which leaves each one's own interval less of the risk.
-    are_unlike = len({rig["hardware"] for rig in report["rigs"]}) == len(report["rigs"])
-    sizes = ("ratio", "low", "high") if are_unlike else ("ratio",)
-    ratios = [c[key] for c in report["comparisons"] for key in sizes]
+    ratios = [c[key] for c in report["comparisons"] for key in ("ratio", "low", "high")]
     return found, report["job"], [(m["median"], m["values"]) for m in measured], ratios
 
 
