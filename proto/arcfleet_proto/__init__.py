@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # gRPC reads these at import. Its fork handlers can abort a child before exec, and its log lines
 # would land in the user's terminal.
