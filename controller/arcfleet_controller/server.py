@@ -6,8 +6,8 @@ import resource
 import signal
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,9 +35,9 @@ def run_controller(
     say: Callable[[str], None],
 ) -> None:
     """Returns after SIGINT or SIGTERM. `on_ready` gets the settings with the ports as bound."""
-    with local_controller.sole_controller(settings.folder):
+    with local_controller.sole_controller(settings.folder), ExitStack() as stack:
         end_leftovers(settings.folder)
-        settings = with_bound_ports(settings)
+        settings = stack.enter_context(reserved_ports(settings))
         prepare_store(settings)
         # Each rig holds a connection.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -77,31 +77,40 @@ class _Stop:
                 signal.signal(number, lambda *_: setattr(self, "asked", True))
 
 
-def with_bound_ports(settings: ControllerSettings) -> ControllerSettings:
-    """Port 0 is settled here, so that a restarted Gateway listens where the last one did."""
-    with _bound(settings.listen) as listen, _bound(settings.http) as http:
-        settings = replace(
-            settings,
-            listen=_address(split_address(settings.listen)[0], listen.getsockname()[1]),
-            http=_address(split_address(settings.http)[0], http.getsockname()[1]),
-        )
-    host, port = split_address(settings.listen)
-    own = _address(os.uname().nodename, port) if host in _LOOPBACK_OF else settings.listen
-    split_address(settings.public_address or own)
-    return replace(settings, public_address=settings.public_address or own)
+@contextmanager
+def reserved_ports(settings: ControllerSettings) -> Iterator[ControllerSettings]:
+    """Settles port 0, so that a restarted Gateway listens where the last one did.
+
+    The ports stay bound, or the kernel could give one to a process of Ray's while the Gateway is
+    not listening.
+    """
+    with _reserved(settings.listen) as listen, _reserved(settings.http) as http:
+        host, port = split_address(listen)
+        http_host, http_port = split_address(http)
+        if port == http_port and (host == http_host or {host, http_host} & _LOOPBACK_OF.keys()):
+            raise BadInput(f"--listen and --http both name port {port}: give each its own")
+        own = _address(os.uname().nodename, port) if host in _LOOPBACK_OF else listen
+        public = settings.public_address or own
+        split_address(public)
+        yield replace(settings, listen=listen, http=http, public_address=public)
 
 
-def _bound(address: str) -> socket.socket:
+@contextmanager
+def _reserved(address: str) -> Iterator[str]:
     host, port = split_address(address)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     deadline = time.monotonic() + _PORT_PATIENCE
-    while True:
-        try:
-            return socket.create_server((host, port), family=family)
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
-                raise ArcfleetError(f"cannot listen on {address}: {error.strerror}") from error
-        time.sleep(0.1)
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as holder:
+        # With this, the Gateway can listen on a port that is bound but not listened on.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        while True:
+            try:
+                holder.bind((host, port))
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                    raise ArcfleetError(f"cannot listen on {address}: {error.strerror}") from error
+            time.sleep(0.1)
+        yield _address(host, holder.getsockname()[1])
 
 
 def _address(host: str, port: int) -> str:

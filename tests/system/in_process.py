@@ -34,9 +34,7 @@ class Controller:
 @contextmanager
 def controller_in_process(folder, render=asyncio.to_thread, clock=time.time, url="", **options):
     url, anywhere = url or sqlite_url(folder / "store.db"), "127.0.0.1:0"
-    settings = ControllerSettings(folder, url, anywhere, anywhere, "", **options)
-    settings = server.with_bound_ports(settings)
-    server.prepare_store(settings)
+    asked = ControllerSettings(folder, url, anywhere, anywhere, "", **options)
     ready, stop = threading.Event(), []
 
     async def main():
@@ -46,7 +44,8 @@ def controller_in_process(folder, render=asyncio.to_thread, clock=time.time, url
         with suppress(asyncio.CancelledError):
             await listeners.serve(settings, scheduler, render, ready.set, clock)
 
-    with closing(Database(settings.database)) as database:
+    with server.reserved_ports(asked) as settings, closing(Database(url)) as database:
+        server.prepare_store(settings)
         thread = threading.Thread(target=lambda: asyncio.run(main()), daemon=True)
         thread.start()
         assert ready.wait(120)
