@@ -13,7 +13,7 @@ from arcfleet_agent.policy.file import template
 from arcfleet_agent.setup import service
 from arcfleet_agent.supervisor import pauses
 from arcfleet_proto.home import cache_dir, home
-from tests.simulation.machine import dual_b60
+from tests.simulation.machine import B70, H100, Machine, dual_b60
 from tests.support.scripted_controller import ScriptedController
 
 
@@ -72,6 +72,17 @@ def test_join_on_a_terminal_can_be_declined_and_offers_the_service(
     assert not controller.joins and not home().exists()
     command("join", controller.invite)
     assert f"--user enable --now {service.unit_path().name}" in systemctl.read_text()
+
+
+@pytest.mark.parametrize(("agreed", "offered"), [(True, [B70, H100]), (False, [B70])])
+def test_join_offers_an_nvidia_card_only_if_its_owner_agrees(
+    command, controller, monkeypatch, tmp_path, agreed, offered
+):
+    Machine(tmp_path / "mixed", cards=[B70, H100]).enter(monkeypatch)
+    answer(monkeypatch, agreed, True, False)
+    joined = json.loads(command("join", controller.invite, "--format=json").stdout)
+    assert [card["address"] for card in joined["rig"]["gpus"]] == [it.address for it in offered]
+    assert (H100.address in files.path(files.POLICY).read_text()) == agreed
 
 
 def test_mistakes_do_not_spend_the_invite(command, controller):

@@ -33,6 +33,9 @@ def flood():
 
 
 def fault(handler, request):
+    if SCRIPT.get("compiles"):
+        say(f"asked {json.dumps(request['messages'][0]['content'])}")
+        time.sleep(0 if handler.server.sent else SCRIPT["compiles"])
     if SCRIPT.get("on_request") == "hang":
         time.sleep(600)
     if SCRIPT.get("on_request") == "end":

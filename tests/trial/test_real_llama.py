@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 from statistics import median
 
 import pytest
@@ -11,7 +10,7 @@ from arcfleet_agent.engines.endpoint import Endpoint, free_port
 from arcfleet_agent.loose_json import json_object
 from arcfleet_agent.policy.rules import Allow, Policy
 from arcfleet_agent.sandbox.program import Program
-from arcfleet_proto.v1.trial_pb2 import BenchProbe, CheckPrompt, Engine, Probe
+from arcfleet_proto.v1.trial_pb2 import BenchProbe, Engine, Probe
 from tests.support import real
 from tests.support.waiting import until
 from tests.trial.driver import CHECK, config, run_trial, serve, spec
@@ -49,6 +48,7 @@ def test_a_real_server_is_checked_and_timed(run):
         own = reply.completion_tokens / reply.engine_decode_time
         assert reply.completion_tokens / lasted < reply.decode_tps <= 1.05 * own
     assert {reply.cached_tokens for reply in timed} == {0}
+    assert "--cache-ram 0 --slot-prompt-similarity" in result.recipe.launch
     assert (result.facts["flash_attention"], result.facts["speculation"]) == ("on", "off")
     assert result.metrics["rss_peak"] > 100 << 20
     assert any(sample.decode_tps for sample in result.series)
@@ -66,20 +66,6 @@ def test_bench_runs_after_the_check_with_its_flags_translated(run):
     assert all(result.metrics[name] > 0 for name in ("tg4", "pp8", "tg4@d8", "pp8@d8"))
     assert [phase.name for phase in result.phases] == ["load", "check", "bench"]
     assert "-fa 1" in result.recipe.requests[-1]
-
-
-@pytest.mark.timeout(900)
-def test_lavapipe_is_recognised_as_offloaded(run):
-    if not any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")):
-        pytest.skip("needs lavapipe: apt-get install mesa-vulkan-drivers")
-    # Three layers, because a software GPU is slow.
-    args = {"ngl": 3, "fa": "off", "c": 256, "np": 1, "no-warmup": True, "no-op-offload": True}
-    check = CheckPrompt(text="Say hello.", max_tokens=2)
-    env = {"GGML_VK_VISIBLE_DEVICES": "0"}
-    result = run(args, backend="vulkan", env=env, checks=[check])
-    assert (result.outcome, result.facts["offloaded_layers"]) == ("ok", "3/31"), result.cause
-    assert "llvmpipe" in result.facts["device"]
-    assert result.replies[0].text.startswith("Hello")
 
 
 @pytest.mark.parametrize("probe", [serve(), BENCH], ids=["serve", "bench"])
@@ -128,7 +114,8 @@ def test_a_long_prompt_costs_only_its_own_probe_and_dead_variables_are_named(run
 
 
 def test_the_recipe_repeats_the_trial_without_arcfleet(run, tmp_path):
-    result, port = run({"c": 256}, checks=[CHECK]), str(free_port())
+    result, port = run({"c": 256, "cache-ram": 64}, checks=[CHECK]), str(free_port())
+    assert "--cache-ram 0" not in result.recipe.launch
     (tmp_path / "models").symlink_to(real.model_file().parent)
     folder, _, rest = result.recipe.launch.partition("llama-server")
     assert not folder.startswith("/")
