@@ -42,6 +42,11 @@ def answer(monkeypatch, *answers):
     monkeypatch.setattr("click.confirm", lambda *_, **__: next(remaining))
 
 
+def test_the_help_cuts_no_line_short(command):
+    listed = command("--help").stdout.partition("Commands:")[2]
+    assert "selftest" in listed and "..." not in listed
+
+
 def test_join_shows_everything_and_asks_nothing_without_a_terminal(command, controller, systemctl):
     shown = command("join", controller.invite).stdout
 

@@ -27,7 +27,7 @@ _BACKENDS = (Backend.VULKAN.value, Backend.SYCL.value, Backend.CUDA.value)
 )
 @format_option()
 def doctor(policy: Path | None, capture: Path | None, format: str) -> None:
-    """Show what this machine has, and how to mend what it lacks."""
+    """Check this machine, and say how to mend it."""
     # The other commands of `arcfleet agent` should not wait for these imports.
     from arcfleet_agent.setup.doctor import capture_json, diagnose
 

@@ -23,8 +23,9 @@ _TABLE_FORMATS = ("text", "json")
 @click.argument("job_id", metavar="[ID]", default="")
 @format_option(*(name for name in OWN_FORMATS if name not in _TABLE_FORMATS))
 def results(job_id: str, format: str) -> None:
-    """Show what this rig has measured, or its part of one job's report.
+    """Show what this rig has measured.
 
+    With an ID, it prints this rig's part of that job's report.
     The controller is asked, because only it knows whether the output was sound.
     """
     if not job_id and format not in _TABLE_FORMATS:
