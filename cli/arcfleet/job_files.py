@@ -9,6 +9,7 @@ from arcfleet_controller.spec.model import Job
 from arcfleet_proto import engines
 from arcfleet_proto.documents import load, read_text
 from arcfleet_proto.errors import BadInput
+from arcfleet_proto.shipped import shipped
 from arcfleet_proto.text import one_line
 
 
@@ -24,6 +25,8 @@ def read_job(path: Path) -> str:
         line = shlex.quote(shlex.join([engines.default().programs[0], "-m", given]))
         cause = f"{one_line(given)} is a model, not a job file"
         raise BadInput(f"{cause}. To measure it: arcfleet compare {line}")
+    if not os.path.exists(path) and os.path.isfile(example := shipped("jobs") / path.name):
+        raise BadInput(f"there is no file {given}; the example of that name is {example}")
     return read_text(path)
 
 

@@ -91,7 +91,8 @@ class _LazyGroup(click.Group):
                 raise
             message = (
                 f"this command needs the controller's packages ({error.name} is missing). "
-                "In a clone of arcfleet, run: pip install '.[controller]'"
+                "In a clone of arcfleet, run `pipx install --force '.[controller]'`, "
+                "or in a virtual environment `pip install '.[controller]'`"
             )
             status = ArcfleetError.exit_status
         except ArcfleetError as error:

@@ -23,6 +23,7 @@ _FAIL_ON = (
     *(outcome.value for outcome in Outcome if outcome in FINDINGS),
     *("worse", "missed", "unmeasured", "outlier", "regression"),
 )
+_NONE_KEPT = "this machine has kept no job yet: `arcfleet compare` or `run` makes one"
 _EVERYDAY_WORDS = {
     "crash": "crashed",
     "crashes": "crashed",
@@ -112,11 +113,11 @@ def job_source(local: bool) -> "Client | KeptJobs":
     if not local:
         try:
             return Client()
-        except Unreachable:
+        except Unreachable as error:
             if not database_file().exists():
-                raise
+                raise Unreachable(f"{_NONE_KEPT}. For a fleet's jobs, it {error}") from None
     elif not database_file().exists():
-        raise BadInput("this machine has kept no job yet: `arcfleet compare` or `run` makes one")
+        raise BadInput(_NONE_KEPT)
     from arcfleet.kept_jobs import KeptJobs
 
     return KeptJobs()

@@ -42,7 +42,8 @@ def command(*words, status=0):
 
 
 def test_a_kept_job_is_read_with_no_controller(finished_run):
-    assert "cannot reach a controller" in command("jobs", status=3).output
+    said = command("jobs", status=3).output
+    assert "has kept no job" in said and "cannot reach a controller" in said
     assert "has kept no job" in command("jobs", "--local", status=2).output
     job_id = keep(finished_run)
     (listed,) = json.loads(command("jobs", "--format", "json").stdout)

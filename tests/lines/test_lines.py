@@ -105,6 +105,28 @@ def test_the_users_own_files_and_libraries_reach_the_engine(tmp_path, monkeypatc
     assert "LD_LIBRARY_PATH=/opt/it's here" in shlex.split(script) and "hf_private" not in script
 
 
+def test_settings_that_the_shell_exports_are_measured_or_named(monkeypatch):
+    exported = {"GGML_SYCL_DISABLE_OPT": "1", "ZES_ENABLE_SYSMAN": "1", "LLAMA_ARG_THREADS": "4"}
+    for name, value in exported.items():
+        monkeypatch.setenv(name, value)
+    done = compare("llama-server -m qwen.gguf", "GGML_SYCL_DISABLE_OPT=0 llama-server -m qwen.gguf")
+    first, second = (each.configs[0].env for each in read_plan(done.stdout, "job.yaml").variants)
+    assert (first["GGML_SYCL_DISABLE_OPT"], second["GGML_SYCL_DISABLE_OPT"]) == ("1", "0")
+    assert first["ZES_ENABLE_SYSMAN"] == second["ZES_ENABLE_SYSMAN"] == "1"
+    assert "LLAMA_ARG_THREADS" not in first and "Set aside: LLAMA_ARG_THREADS" in done.stderr
+
+
+def test_false_leaves_a_variable_out():
+    plan, _ = planned("llama-server -m qwen.gguf", "--vary", "GGML_VK_DISABLE_F16=false,1")
+    values = [each.configs[0].env.get("GGML_VK_DISABLE_F16") for each in plan.variants]
+    assert (names(plan), values) == (["base", "GGML_VK_DISABLE_F16=1"], [None, "1"])
+
+
+def test_a_build_that_cannot_offload_is_named(tmp_path):
+    (tmp_path / "bin/libggml-sycl.so").unlink()
+    assert "built for the CPU alone" in compare("llama-server -m qwen.gguf -ngl 99").stderr
+
+
 def test_a_vllm_line_keeps_its_json_and_its_lists():
     config = '{"method": "mtp", "num_speculative_tokens": 2}'
     line = f"vllm serve Qwen/Qwen3-8B --speculative-config '{config}' --cudagraph-capture-sizes 1 2"

@@ -84,6 +84,7 @@ def test_a_natural_mistake_says_what_to_write(text, advice):
     ("words", "advice"),
     [
         (["run", "m.gguf"], "arcfleet compare 'llama-server -m m.gguf'"),
+        (["run", "b390-tuning.yaml"], "the example of that name is /"),
         (["submit", "llama-server -m m.gguf"], "give it to `arcfleet compare`"),
         (["validate", "Job.YAML"], "did you mean job.yaml?"),
         (["comapre"], "Did you mean 'compare'?"),

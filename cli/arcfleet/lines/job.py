@@ -125,6 +125,8 @@ class LocalSetup:
             has_card = self.release_backend != Backend.CPU
             if backend := engine.backend_of(program) if has_card else Backend.CPU:
                 own["backend"] = str(backend)
+            if engine.backend_of(program) == Backend.CPU and engine.offloads(line.value):
+                self._note(f"{program} was built for the CPU alone, so it offloads nothing.")
             return {"type": engine.name, **self._own_engine(program.name, own)}
         if "/" in line.program or "release" not in engine.sources:
             raise BadInput(f"there is no program {line.program}")
@@ -205,9 +207,11 @@ class LocalSetup:
 
     def _env(self, line: LaunchLine) -> dict[str, str]:
         env = {}
-        for name, written in line.env.items():
+        for name, written in (_exported(line) | dict(line.env)).items():
             value = expand_home(written)
-            if not is_own_variable(name):
+            if _is_like_a_flag(name, line):
+                self._note(f"Set aside: {name}. If it is to be measured, write it as a flag.")
+            elif not is_own_variable(name):
                 env[name] = value
                 if flags.env_problem(name, value):
                     self._allow.setdefault("env", set()).add(name)
@@ -220,6 +224,19 @@ class LocalSetup:
     def _note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+def _exported(line: LaunchLine) -> dict[str, str]:
+    """Returns the engine's settings in the user's shell, which the line gets when they run it."""
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if _is_like_a_flag(name, line) or not flags.env_problem(name, value)
+    }
+
+
+def _is_like_a_flag(name: str, line: LaunchLine) -> bool:
+    return bool(re.fullmatch(line.engine.own_variables, name))
 
 
 def program_of(line: LaunchLine) -> Path | None:
@@ -272,7 +289,11 @@ def as_measured(line: LaunchLine, config: Config) -> LaunchLine:
 def _varied(line: LaunchLine, values: Mapping[str, str]) -> LaunchLine:
     for name, value in values.items():
         if name.isupper() and flags.VARIABLE_NAME.fullmatch(name) and len(name) > 2:
-            line = replace(line, env={**line.env, name: value})
+            env = {**line.env, name: value}
+            # The Vulkan backend would take the word `false` as on.
+            if value == "false":
+                del env[name]
+            line = replace(line, env=env)
             continue
         config = Config(args=[Flag(name=name, value=None if value == "true" else value)])
         flag = parse_flags(flags.argv(config, line.engine.name), line.engine.name)[0]
