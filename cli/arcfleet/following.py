@@ -60,7 +60,9 @@ class Bars:
     def show_step(self, row: str, phase: str, detail: str, done: int, total: int) -> None:
         sizes = f" {units.show(done, 'B')} of {units.show(total, 'B')}"
         amount = sizes if phase == Stage.DOWNLOAD and total > 1 << 16 else ""
-        self.show(row, f"{phase} {detail}{amount}", done, total, f"{phase} {detail}")
+        # Hashing a file that is already here counts as part of a download.
+        step = detail if detail.startswith("checking ") else f"{phase} {detail}"
+        self.show(row, step + amount, done, total, step)
 
 
 class _TimeLeft:
@@ -113,6 +115,8 @@ def _show_rig(bars: Bars, placement: Placement) -> None:
     row, step = f"  {placement.rig or 'waiting'}", placement.activity.progress
     if step.phase in (Stage.DOWNLOAD, Stage.BUILD):
         bars.show_step(row, step.phase, step.detail, step.done, step.total)
+    elif step.phase == Stage.WAIT:
+        bars.show(row, step.detail, 0, 0, step.detail)
     elif step.phase:
         bars.show(row, f"{placement.activity.variant}: {step.phase}", step.done, step.total, "")
     elif placement.state == PlacementState.FINISHED:

@@ -35,6 +35,12 @@ def tune(start=plain, args=LINE, section=ONLY_EXPERTS):
     return report.tunings[0], report
 
 
+def test_the_trials_to_come_fit_in_the_budget():
+    plan = read_plan(job_text(LINE, "{budget: 20 s}"), "job.yaml")
+    first, *_ = run_tuning(plan, plain)
+    assert next_of(plan, [first]).trials_left == 19
+
+
 def test_it_climbs_to_the_edge_of_a_memory_cliff_and_recommends_that():
     def start(args, order):
         fits = int(args.get("ncmoe", 0)) >= 2

@@ -188,6 +188,30 @@ def test_a_mistake_is_named_before_anything_starts(line, said):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--vary", "ubatch-sze=256"], "--vary: llama-server has no flag --ubatch-sze; did you"),
+        (["--keep", "t,cache-typ-k"], "--keep: llama-server has no flag --cache-typ-k; did you"),
+        (["--vary", "GGML_SYCL_DISABLE_OPT=0,1"], "only flags are tuned"),
+        (["--budget", "10"], "needs a unit"),
+        (["llama-server", "-m", "qwen.gguf"], 'in quotes, as in: arcfleet tune "llama-server ..."'),
+    ],
+)
+def test_a_mistake_in_what_to_tune_is_named_before_anything_starts(words, said):
+    assert said in compare("llama-server -m qwen.gguf", *words, status=2, command="tune").output
+
+
+def test_the_policy_allows_what_the_user_asks_to_tune():
+    _, policy = planned("llama-server -m qwen.gguf", "--vary", "mlock=true", command="tune")
+    assert policy.allow.args == ("mlock",)
+
+
+def test_a_value_that_the_engine_would_misread_gets_a_note():
+    done = compare("llama-server -m qwen.gguf", "--vary", "GGML_VK_DISABLE_F16=0,1")
+    assert "takes GGML_VK_DISABLE_F16=0 as on; to leave it unset, write `false`" in done.stderr
+
+
 def test_print_job_overwrites_nothing():
     compare("llama-server -m qwen.gguf")
     assert "exists; name another folder" in compare("llama-server -m qwen.gguf", status=2).output

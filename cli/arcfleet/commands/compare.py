@@ -25,8 +25,9 @@ from arcfleet.options import REPORT_FORMATS, Duration, fail_on_option, save_opti
 from arcfleet.output import format_option, note, print_text
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.survey.inventory import inventory
+from arcfleet_controller.spec.pitfalls import pitfalls
 from arcfleet_controller.spec.plan import read_plan
-from arcfleet_proto import flags
+from arcfleet_proto import engines, flags
 from arcfleet_proto.bounds import MAX_CARDS, MAX_STREAMS, MAX_TOKENS
 from arcfleet_proto.errors import BadInput
 from arcfleet_proto.home import cache_dir
@@ -47,6 +48,26 @@ class _Delivery:
     save: tuple[Path, ...]
     fail_on: set[str]
     format: str
+
+
+class _TakesLines(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        programs = {engine.programs[0] for engine in engines.descriptions()}
+        bare = [word for word in args if Path(word).name in programs and " " not in word]
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption:
+            if not bare:
+                raise
+        example = f'arcfleet {self.name} "{bare[0]} ..."'
+        raise BadInput(f"put each whole line in quotes, as in: {example}")
+
+
+def _budget(ctx: click.Context, param: click.Parameter, text: str) -> float:
+    """A bare number would be seconds, which nobody means."""
+    if text.strip()[-1:].isdigit():
+        raise click.BadParameter(f"{text!r} needs a unit, as in 30min or 2h")
+    return Duration().convert(text, param, ctx)
 
 
 def _varied(_ctx: click.Context, _param: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
@@ -90,7 +111,7 @@ def _shared_options(command: _Command) -> _Command:
     return command
 
 
-@click.command()
+@click.command(cls=_TakesLines)
 @click.argument("lines", nargs=-1, required=True, metavar="LINE...")
 @click.option("--quality", is_flag=True, help="Also measure how far each strays from the first.")
 @click.option("--rounds", type=click.IntRange(1, 10_000), help="By default, until it is settled.")
@@ -130,14 +151,22 @@ def compare(
     _deliver(job, setup, _Delivery(**delivery), lambda variant: candidates[variant].line)
 
 
-@click.command()
+@click.command(cls=_TakesLines)
 @click.argument("line")
-@click.option("--budget", type=Duration(), default="30 min", show_default=True)
+@click.option(
+    "--budget",
+    callback=_budget,
+    default="30 min",
+    show_default=True,
+    metavar="TIME",
+    help="The time for all trials.",
+)
 @click.option(
     "--goal",
     type=click.Choice(["generation", "prompt", "chat"], case_sensitive=False),
     default="generation",
     show_default=True,
+    help="What to make fast. A chat is a long prompt and its reply together.",
 )
 @click.option("--keep", multiple=True, metavar="FLAG", help="Leave this flag as the line has it.")
 @_shared_options
@@ -155,11 +184,13 @@ def tune(
     (own,) = setup.candidates([line], {})
     if isinstance(own.line, str):
         raise BadInput("a running server cannot be tuned: give the line that starts it")
+    kept = [name.lstrip("-") for names in keep for name in names.split(",")]
+    setup.admit_flags(own.line, vary, kept)
     search = {
         "budget": f"{budget:g} s",
         "goal": goal,
         "vary": {name: [_as_yaml(each) for each in values] for name, values in vary.items()},
-        "keep": [name.lstrip("-") for names in keep for name in names.split(",")],
+        "keep": kept,
     }
     job = {"name": "tune", "rigs": [selector], **own.settings, "tune": _without_blanks(search)}
     _deliver(_without_blanks(job), setup, _Delivery(**delivery), lambda _: own.line)
@@ -186,9 +217,9 @@ def _deliver(
     line_of: Callable[[str], LaunchLine | str],
 ) -> None:
     text = yaml.safe_dump(job, sort_keys=False, allow_unicode=True, width=1 << 20)
-    read_plan(text, "the job that --print-job writes")
+    plan = read_plan(text, "the job that --print-job writes")
     check_destinations(delivery.save)
-    for remark in setup.notes:
+    for remark in [*setup.notes, *(f"note: {each}" for each in pitfalls(plan))]:
         note(remark)
     if delivery.print_job:
         _write_job(text, setup, delivery.print_job)

@@ -77,6 +77,20 @@ class LocalSetup:
                 found += [Candidate(each, self._settings(each)) for each in lines]
         return found
 
+    def admit_flags(
+        self, line: LaunchLine, vary: Mapping[str, list[str]], keep: Sequence[str]
+    ) -> None:
+        """Checks the flags that a search is told to vary or keep, and allows the values to try."""
+        with _placed("--vary"):
+            for name, values in vary.items():
+                if _is_variable(name):
+                    raise BadInput(f"only flags are tuned; `arcfleet compare` can vary {name}")
+                for value in values:
+                    self._settings(_varied(line, {name: value}))
+        with _placed("--keep"):
+            named = dict.fromkeys(filter(flags.FLAG_NAME.fullmatch, keep), "true")
+            self._check_flags(_varied(line, named), self._help_of(line))
+
     def policy(self, script: Path) -> dict[str, Any]:
         """`script` is where the caller saves `toolchain_script()`."""
         backends = {own["backend"] for own in self._engines.values() if "backend" in own}
@@ -288,7 +302,7 @@ def as_measured(line: LaunchLine, config: Config) -> LaunchLine:
 
 def _varied(line: LaunchLine, values: Mapping[str, str]) -> LaunchLine:
     for name, value in values.items():
-        if name.isupper() and flags.VARIABLE_NAME.fullmatch(name) and len(name) > 2:
+        if _is_variable(name):
             env = {**line.env, name: value}
             # The Vulkan backend would take the word `false` as on.
             if value == "false":
@@ -302,6 +316,10 @@ def _varied(line: LaunchLine, values: Mapping[str, str]) -> LaunchLine:
         else:
             line = _with_flag(line, flag)
     return line
+
+
+def _is_variable(name: str) -> bool:
+    return name.isupper() and bool(flags.VARIABLE_NAME.fullmatch(name)) and len(name) > 2
 
 
 def _with_flag(line: LaunchLine, new: WrittenFlag) -> LaunchLine:

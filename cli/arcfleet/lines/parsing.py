@@ -63,7 +63,8 @@ def _engine_of(words: list[str]) -> EngineDescription:
             return engine
     known = " or ".join(f"`{' '.join(start)}`" for start in starts)
     found = f"begins with {one_line(words[0], 80)!r}" if words else "is empty"
-    raise BadInput(f"it {found}: give a whole line for {known} in quotes, or a server's address")
+    address = "a server's address, such as http://127.0.0.1:8080"
+    raise BadInput(f"it {found}: give a whole line for {known} in quotes, or {address}")
 
 
 def _quoted(word: str) -> str:

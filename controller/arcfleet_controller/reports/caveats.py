@@ -112,7 +112,7 @@ def caveats(report: Report, rigs: SeriesByRig, runs_every_variant: bool) -> Iter
         yield f"Simulated: the figures of {names} say nothing of real hardware."
     if report.job.state != JobState.DONE and report.results:
         yield f"The job is {report.job.state}: these are the trials that have ended so far."
-    if report.job.rigs > len(rigs):
+    if report.job.rigs > len(rigs) > 0:
         yield f"Only {len(rigs)} of the job's {report.job.rigs} rigs have ended a trial."
     yield from _twins(rigs)
     if running := dict.fromkeys(r.variant for r in results if r.facts.get("start") == RUNNING):

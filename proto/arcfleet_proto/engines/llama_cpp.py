@@ -333,7 +333,7 @@ class _LlamaCpp(EngineDescription):
             yield f"{cause}; write `fa: on`"
         for name, setting in sorted(config.env.items()):
             if _READ_BY_PRESENCE.fullmatch(name) and setting.lower() in _OFF:
-                yield f"llama.cpp takes {name}={setting} as on; to leave it unset, write `null`"
+                yield f"llama.cpp takes {name}={setting} as on; to leave it unset, write `false`"
             elif name.startswith("GGML_SYCL_") and setting.lower() in _WORDS:
                 yield f"llama.cpp ignores {name}={setting}, since it reads a number; write 0 or 1"
 

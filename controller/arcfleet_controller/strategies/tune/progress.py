@@ -194,8 +194,16 @@ class TuningProgress:
         if left > 0 and not begun and self._has_time_to_search(name):
             found = self._search.next_point(left)
             if found and (not name or found[1] >= _WORTH_A_START):
-                return {self._name(found[0]): left + 2 * LOOKS[0]}
+                return {self._name(found[0]): self._trials_to_expect(left)}
         return {name + FULL: 1 + 2 * LOOKS[0]} if name else {}
+
+    def _trials_to_expect(self, starts: int) -> int:
+        """The budget, or a small space of settings, may end the search before its last start."""
+        untried = prod(len(knob.choices) for knob in self._knobs) - len(self._points)
+        trials = min(starts, untried + 1) + 2 * LOOKS[0]
+        if self._trial_time:
+            trials = min(trials, int((self._plan.tune.budget - self._spent) / self._trial_time))
+        return max(trials, 2 + 2 * LOOKS[0])
 
     @cached_property
     def _trial_time(self) -> float:
