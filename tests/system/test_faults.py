@@ -124,8 +124,9 @@ def test_the_scheduler_dies_before_and_after_each_kind_of_commit(scene):
 
     until(lambda: deaths()["INSERT INTO results, UPDATE jobs"] == 2, "the summary", 400)
     scene.assert_whole(job, rounds=1)
-    kinds = ("INSERT INTO jobs", "INSERT INTO trials", "UPDATE trials", "UPDATE seats")
-    assert all(any(kind in seen and n == 2 for seen, n in deaths().items()) for kind in kinds)
+    kinds = ("INSERT INTO jobs", "INSERT INTO trials", "UPDATE trials", "INSERT INTO seats, UPDATE")
+    met_both = " ".join(seen for seen, count in deaths().items() if count == 2)
+    assert [kind for kind in kinds if kind not in met_both] == [], deaths()
     assert [each.id for each in scene.fleet.client.jobs()] == [job, *earlier]
 
 
