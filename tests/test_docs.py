@@ -25,7 +25,7 @@ def blocks(language):
 def parse(words):
     """Click's own parsing, with no check that the files named exist."""
     command = main
-    while isinstance(command, click.Group):
+    while isinstance(command, click.Group) and not words[0].startswith("-"):
         command, words = command.get_command(click.Context(command), words[0]), words[1:]
         assert command is not None
     try:

@@ -12,7 +12,8 @@ import click
 
 from arcfleet_proto.errors import ArcfleetError
 from tests.simulation.driver import Conditions
-from tests.simulation.fleet import SimulatedFleet
+from tests.simulation.fleet import USUAL_KINDS, SimulatedFleet
+from tests.simulation.rigs import KINDS
 
 _WELCOME = """
 The simulated fleet is up: {rigs}. Its numbers are simulated.
@@ -24,7 +25,7 @@ In another terminal:
   {arcfleet} rigs
   {arcfleet} submit jobs/b70-mtp-bisect.yaml --wait
 
-Every job named b390-*, b60-*, b70-*, cross-hardware or only-on-arc in jobs/ runs here.
+docs/simulation.md says which job in jobs/ finds what on which rig.
 To see how the pages show trouble, pause a rig, or end its agent with kill:
 
 {agents}
@@ -46,7 +47,14 @@ def _report_stopped_agents(fleet):
             click.echo(f"The agent of {name} has ended. To start it again:\n\n  {again}\n")
 
 
+def _kinds(context, option, text):
+    return [click.Choice(list(KINDS))(kind.strip(), option, context) for kind in text.split(",")]
+
+
 @click.command(context_settings={"show_default": True})
+@click.option(
+    "--rigs", default=",".join(USUAL_KINDS), callback=_kinds, help="Repeat a kind for like rigs."
+)
 @click.option("--speedup", type=_FACTOR, default=1, help="Of tokens. Ratios hold at any value.")
 @click.option("--wait-speedup", type=_FACTOR, default=1, help="Of loading, prompts and bench.")
 @click.option(
@@ -57,16 +65,16 @@ def _report_stopped_agents(fleet):
 )
 @click.option("--hang-rate", type=click.FloatRange(0, 1), default=0, help="Of engine starts.")
 @click.option("--seed", default=0, help="Of the noise and the hangs.")
-def simulate(**conditions):
-    """Runs four simulated rigs under the real controller and agents, until Ctrl-C."""
+def simulate(rigs, **conditions):
+    """Runs simulated rigs under the real controller and agents, until Ctrl-C."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
-    click.echo("Starting the controller and three agents...", err=True)
+    click.echo("Starting the controller and the agents...", err=True)
     try:
         with (
             suppress(KeyboardInterrupt),
             tempfile.TemporaryDirectory(prefix="arcfleet-sim-") as folder,
-            SimulatedFleet(Path(folder), conditions=Conditions(**conditions)) as fleet,
+            SimulatedFleet(Path(folder), rigs, Conditions(**conditions)) as fleet,
         ):
             arcfleet = Path(sys.executable).with_name("arcfleet")
             where = {"http": fleet.http, "home": fleet.local.home, "arcfleet": arcfleet}

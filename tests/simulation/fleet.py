@@ -14,22 +14,26 @@ from tests.simulation.rigs import IMAGE, Rig
 from tests.support.hub import Hub
 
 SPED_UP = Conditions(speedup=30, wait_speedup=500)
+USUAL_KINDS = ("b390", "b60", "b70", "h100")
 
 
 class SimulatedFleet:
     """A context manager with `client`, `http`, `repository` and `rigs` (`sim-KIND` -> Rig).
 
+    A kind that is listed again gives `sim-KIND-2`, and so on.
     All that it makes stays in `folder`, and nothing that it starts reaches beyond loopback.
     """
 
-    def __init__(self, folder, kinds=("b390", "b60", "b70", "h100"), conditions=SPED_UP):
+    def __init__(self, folder, kinds=USUAL_KINDS, conditions=SPED_UP):
         self._folder, self._kinds, self._conditions = folder, kinds, conditions
 
     def __enter__(self):
         with ExitStack() as stack:
             self.rigs = {}
-            for kind in self._kinds:
-                name, conditions = f"sim-{kind}", replace(self._conditions)
+            for place, kind in enumerate(self._kinds):
+                earlier = self._kinds[:place].count(kind)
+                name = f"sim-{kind}-{earlier + 1}" if earlier else f"sim-{kind}"
+                conditions = replace(self._conditions)
                 self.rigs[name] = stack.enter_context(
                     Rig(self._folder / name, name, kind, conditions)
                 )

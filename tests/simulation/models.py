@@ -23,6 +23,7 @@ HUB = {
         "Qwen3.6-27B-Q4_K_M.gguf": lambda: dense(17.8 * GIB),
         "mtp-Qwen3.6-27B-Q8_0.gguf": lambda: dense(2.9 * GIB, layers=1),
     },
+    "unsloth/Qwen3-4B-GGUF": {"Qwen3-4B-Q4_K_M.gguf": lambda: dense(4 * GIB, layers=8)},
     # The divergences are those that llama.cpp publishes for these quants of Llama 3 8B.
     "unsloth/Qwen3.6-27B-GGUF": {
         "Qwen3.6-27B-Q8_0.gguf": lambda: dense(26.6 * GIB, divergence=0.0014),
