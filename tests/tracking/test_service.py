@@ -1,5 +1,6 @@
 """Tracks on the real listeners, scheduler and store, with a clock that the tests set."""
 
+import math
 import os
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -8,10 +9,10 @@ from unittest.mock import patch
 import pytest
 
 from arcfleet import Client
-from arcfleet_controller.store import backup, track_changes, tracks
+from arcfleet_controller.store import backup, retention, track_changes, tracks
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.connection import enrol
-from arcfleet_proto.errors import BadInput, NotFound, Refused
+from arcfleet_proto.errors import ArcfleetError, BadInput, NotFound, Refused
 from arcfleet_proto.invites import Invite
 from tests.support.waiting import until
 from tests.system.in_process import controller_in_process
@@ -152,7 +153,19 @@ def test_removing_a_track_cancels_its_job(fleet):
     assert (fleet.admin.status(job).state, list(fleet.admin.tracks())) == ("cancelled", [])
 
 
-def test_a_finding_outlasts_a_new_file_a_rename_a_deleted_job_and_a_backup(fleet, tmp_path):
+def test_a_restore_does_not_overwrite_a_track_that_has_not_yet_run(fleet, tmp_path):
+    text = track_text("new-year", track="{at: 0 0 1 1 *}")
+    settings = fleet.admin.add_track_text(text)
+    backup.back_up(fleet.database, fleet.folder, tmp_path / "backup")
+    with closing(Database(sqlite_url(tmp_path / "store.db"))) as other:
+        other.upgrade()
+        with other.writing() as connection:
+            track_changes.add(connection, settings, text, "admin", START)
+        with pytest.raises(ArcfleetError, match="already holds"):
+            backup.restore(other, tmp_path, tmp_path / "backup")
+
+
+def test_a_finding_outlasts_a_new_file_pruning_a_rename_a_deletion_and_a_backup(fleet, tmp_path):
     admin, upstream = fleet.admin, fleet.upstream
     text = track_text("kept", "rounds: 2", "rigs: {name: one}")
     admin.add_track_text(text)
@@ -170,8 +183,16 @@ def test_a_finding_outlasts_a_new_file_a_rename_a_deleted_job_and_a_backup(fleet
         admin.add_track_text(
             text.replace("git: ggml-org/llama.cpp, ref: master, backend: sycl", "local: mine")
         )
-    assert {point["rig"] for point in admin.show_track("kept")["points"]} == {"one"}
+    before = admin.show_track("kept")
+    assert {point["rig"] for point in before["points"]} == {"one"}
+    with fleet.database.writing() as connection:
+        while retention.prune(connection, math.inf):
+            pass
+        assert len(tracks.history(connection, "kept").points) == len(before["points"])
     admin.rename_rig("one", "two")
+    # The notice names this job for reproducing the failure.
+    again = admin.wait(admin.rerun(confirmed).id)
+    assert (again.state, again.outcomes["crashed"]) == ("done", 3)
     assert {point["rig"] for point in admin.show_track("kept")["points"]} == {"two"}
     admin.delete(measured)
     assert len(admin.show_track("kept")["points"]) == 1

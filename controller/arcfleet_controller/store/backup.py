@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from arcfleet_controller.certificate import IDENTITY_FILE
 from arcfleet_controller.store.database import Database, StoreFailed, sqlite_url
-from arcfleet_controller.store.tables import jobs, members, metadata
+from arcfleet_controller.store.tables import jobs, members, metadata, tracks
 from arcfleet_proto.errors import ArcfleetError, BadInput
 from arcfleet_proto.home import write_durably
 from arcfleet_proto.local_controller import sole_controller
@@ -60,9 +60,10 @@ def restore(database: Database, folder: Path, backup: Path) -> None:
             database.upgrade()
             with copy.reading() as source, database.writing() as target:
                 others = select(members.c.name).where(members.c.role != Role.ADMIN)
-                if target.scalar(select(jobs.c.id).limit(1)) or target.scalar(others.limit(1)):
+                held = select(jobs.c.id), select(tracks.c.name), others
+                if any(target.scalar(query.limit(1)) for query in held):
                     raise ArcfleetError(
-                        "this store already holds jobs or members: restore with an empty "
+                        "this store already holds jobs, tracks or members: restore with an empty "
                         "ARCFLEET_HOME, or into an empty --database"
                     )
                 for table in reversed(metadata.sorted_tables):

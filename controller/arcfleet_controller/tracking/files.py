@@ -36,6 +36,9 @@ class TrackFile:
         self._job, self._written = document.value, document.written
         if (track := self._job.track) is None:
             raise document.lines.error((), "it has no `track`: add `track: {every: 1 day}`")
+        if self._job.pinned.model_dump(exclude={"models"}, exclude_defaults=True):
+            cause = "with this the track would never see a new version: remove it"
+            raise document.lines.error(("pinned",), cause)
         self.engine = self.plan.variants[0].configs[0].engine
         self.settings = TrackStatus(
             name=self.plan.name,
