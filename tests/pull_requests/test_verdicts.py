@@ -7,6 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from arcfleet_controller.reports.markdown import report_markdown
+from arcfleet_controller.reports.rows import result_rows
 from arcfleet_proto.probes.ops import case_key
 from arcfleet_proto.v1.trial_pb2 import OpTests
 from tests.analysis.making import SPEED, ended, noisy, ok, report_of, run_job, run_rig
@@ -144,6 +145,31 @@ def test_a_kernel_that_breaks_is_found_where_the_base_fails_another(before, afte
     report = run_job(plan, lambda *trial: on("B60", play(*trial)))
     assert report.pull_request.kinds[0].verdict == verdict
     assert report.regression == (verdict == "newly_broken")
+
+
+def two_cards_of_which_it_breaks_one():
+    def play(rig, variant, _):
+        faults = [{"case": "a", "error": "NMSE"}] * ((rig, variant) == ("B70", "pr"))
+        counts = {"name": "ADD", "passed": 1 - len(faults), "failed": len(faults)}
+        passed = [] if faults else [case_key("a")]
+        tests = OpTests(operations=[counts], faults=faults, passed=passed)
+        return on(rig, ended("ok", ops=tests, metrics={"ops_failed": len(faults)}), rig)
+
+    plan = plan_of("name: job\nmeasure: [ops]\n")
+    return plan, run_job(plan, play, ("B60", "B70"))
+
+
+def test_the_card_is_not_blamed_for_what_the_pull_request_breaks_on_it():
+    _, report = two_cards_of_which_it_breaks_one()
+    assert report.answer[0] == "Pull request 7: newly broken on B70; unchanged on B60."
+    assert report.splits and not [line for line in report.answer if "the card" in line]
+
+
+def test_kernel_tests_share_one_table_of_results():
+    plan, report = two_cards_of_which_it_breaks_one()
+    rows = [row for row in result_rows(report, plan) if row.main]
+    assert len({(row.model, row.metric, row.likeness) for row in rows}) == 1
+    assert sorted(row.check for row in rows) == ["failed", "passed", "passed", "passed"]
 
 
 def test_the_comment_is_short_fits_github_and_keeps_strangers_text_as_text():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.analysis.ranking import Ranking
+from arcfleet_controller.analysis.repairs import RepairState
 from arcfleet_controller.reports import advice, failures, tuning
 from arcfleet_controller.reports.caveats import surprises_of, tasks_not_run
 from arcfleet_controller.reports.comparisons import differences, likenesses, open_questions
@@ -51,7 +52,12 @@ def _topics(
     level = [ranking for ranking in rankings if not advice.gains(ranking)]
     told = {(ranking.rig, frozenset(pair)) for ranking in decisive for pair in advice.told(ranking)}
     lone = lone_failures(report)
-    splits = [say.of_kinds(split) for split in wide_splits(report) if split.passing]
+    by_engine = _broken_by_engine(report)
+    splits = [
+        say.of_kinds(split)
+        for split in wide_splits(report)
+        if split.passing and split.variant not in by_engine
+    ]
     verdicts = [
         [*differences(say, told)],
         [*likenesses(say, plan.margin, told)],
@@ -78,6 +84,17 @@ def _topics(
         [disagreement.summary for disagreement in say.by_kind.disagreements],
         [*tasks_not_run(report), *_warnings(plan, say)],
     ]
+
+
+def _broken_by_engine(report: Report) -> set[str]:
+    """Names the variants that fail where another build works, so that no card gets their blame."""
+    engines = {(result.rig, result.variant): result.engine for result in report.results}
+    return {
+        each.variant
+        for each in report.repairs
+        if each.state == RepairState.NEWLY_BROKEN
+        and engines[each.rig, each.variant] != engines[each.rig, each.baseline]
+    }
 
 
 def _choices(say: Speaker, rankings: Sequence[Ranking]) -> list[str]:

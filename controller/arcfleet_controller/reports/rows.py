@@ -6,16 +6,19 @@ from dataclasses import replace
 
 from arcfleet_controller.analysis.comparisons import Comparison
 from arcfleet_controller.analysis.facts import short_hash
+from arcfleet_controller.analysis.output_check.output import CheckState
 from arcfleet_controller.reports.kinds import by_kind, failing_rigs, outlier_finder
 from arcfleet_controller.reports.report import Report, VariantResult
 from arcfleet_controller.reports.setup import probe_settings
 from arcfleet_controller.reports.wording import spoken
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.metrics import probe_metrics
-from arcfleet_proto.probes import kind_of
+from arcfleet_proto.probes import kind_of, needs_model
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.trial_pb2 import Probe
+
+_NO_MODEL = "No model"
 
 
 def result_rows(report: Report, plan: JobPlan) -> list[ResultRow]:
@@ -61,7 +64,7 @@ def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
         return result.hashes.get("model") or hashes.get((result.rig, result.model), "")
 
     rows = []
-    for result in report.results:
+    for result in report.results if needs_model(plan.probes) else map(_modelless, report.results):
         weights = weights_of(result)
         control = by_place[result.rig, result.quality.control] if result.quality else None
         expected = main if result.timed or not report.deciding else []
@@ -77,6 +80,7 @@ def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                 digest = _likeness(control, weights_of(control), way)
                 settings += f"; against {control.model} on {control.engine} {control.args}"
             which = f"weights {short_hash(weights)}" if weights else f"only on {result.rig}"
+            method = settings if result.model == _NO_MODEL else f"{settings}; {which}"
             measured = result.metrics.get(metric)
             lowest, highest = measured.ends if measured and result.members else (None, None)
             rows.append(
@@ -101,7 +105,7 @@ def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                     check=str(result.check),
                     simulated=rigs[result.rig].simulated,
                     failure=_failure(result),
-                    method=f"{settings}; {which}",
+                    method=method,
                     negligible=comparison.is_negligible,
                     main=metric in main,
                     kind=result.rig,
@@ -111,6 +115,13 @@ def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
                 )
             )
     return rows
+
+
+def _modelless(result: VariantResult) -> VariantResult:
+    """Kernel tests use no weights, so all compare. They give no text, and are their own check."""
+    is_sound = result.ops and result.check == CheckState.UNCHECKED and not result.failures
+    check = CheckState.PASSED if is_sound else result.check
+    return replace(result, model=_NO_MODEL, hashes={"model": _NO_MODEL}, check=check)
 
 
 def _main_metrics(report: Report, plan: JobPlan) -> Sequence[str]:
