@@ -55,6 +55,7 @@ def test_the_manuals_commands_work(scene, tmp_path):
     (tmp_path / "nightly.yaml").write_text(re.sub("model: .*", "model: local:m.gguf", text))
     said = [scene.arcfleet(*words).stdout for words in commands("tracking.md")]
     assert "every day, and tells maintainers" in said[0]
+    assert re.search(r"UTC, with job \d+\.", " ".join(said[3].split()))
     assert all(f"{scene.upstream.commits[0][:12]} is safe on " in text for text in said[1:4])
     assert "No tracks yet" in scene.arcfleet("track", "list").stderr
     assert [notice["title"] for notice in scene.target.notices] == ["arcfleet: a test"]
@@ -110,11 +111,17 @@ def test_mistakes_are_named_and_only_an_admin_tries_a_target(scene, tmp_path):
     for verb in ("show", "run", "pause", "resume", "accept", "remove"):
         assert "there is no track" in arcfleet("track", verb, "none\udcff", status=2).stderr
     assert "choose from maintainers" in arcfleet("targets", "--try", "mail", status=2).stderr
+    rare = "{at: 0 0 29 2 *, notify: maintainers}"
+    (tmp_path / "t.yaml").write_text(track_text("t", "rigs: B580", track=rare))
+    assert "it has no B580" in arcfleet("track", "add", "t.yaml").stderr
     invite = scene.controller.admin.invite("ci", "submitter").invite
     with Client(enrol(Invite.parse(invite), "submitter")) as submitter:
         assert [target.name for target in submitter.targets().targets] == ["maintainers"]
         with pytest.raises(Refused):
             submitter.try_target("maintainers")
+    # A restored controller has its tracks, and no file of targets.
+    (tmp_path / "targets.yaml").unlink()
+    assert "targets has no maintainers" in arcfleet("track", "list").stderr
     (tmp_path / "targets.yaml").write_text(f"maintainers:{scene.target.address}")
     assert "targets.yaml, line 1: write each target" in arcfleet("targets", status=2).stderr
     assert scene.target.requests == 0

@@ -4,7 +4,8 @@ import pytest
 from rich.cells import cell_len
 
 from arcfleet_controller.analysis.comparisons import Basis, Comparison, Reason
-from arcfleet_controller.reports.text import report_text
+from arcfleet_controller.reports.blocks import Cell, Section, Table
+from arcfleet_controller.reports.text import report_text, section_text
 from tests.reports.samples import HOSTILE, METRIC, sample_report
 
 
@@ -100,3 +101,10 @@ def test_a_terminal_has_nothing_to_obey():
     text = report_text(sample_report(taint=HOSTILE))
     assert text.replace("\n", "").isprintable()
     assert "\\x1b[31m" in text
+
+
+def test_a_verdict_with_no_value_comes_before_its_detail():
+    row = [Cell("B70"), Cell(verdict="broken", detail="it crashes")]
+    table = Table([Cell("card"), Cell("state")], [row])
+    text = section_text("A track", Section("", [table]))
+    assert "B70 broken it crashes" in " ".join(text.split())

@@ -40,6 +40,13 @@ def test_a_mistake_is_named(text, cause):
     assert "secret" not in str(raised.value)
 
 
+def test_a_pinned_file_can_be_run_once_and_is_no_track():
+    text = track_text("a", f"pinned: {{commits: {{ggml-org/llama.cpp@master: '{OLD.id}'}}}}")
+    assert read_plan(text, "a.yaml").variants[0].configs[0].engine.commit == OLD.id
+    with pytest.raises(BadInput, match=r"line 5: pinned: .* never see a new version"):
+        TrackFile(text, "a.yaml")
+
+
 def test_missed_times_are_skipped():
     assert next_due(3600, "", 100, 100) == 3700
     assert next_due(3600, "", 100, 100 + 3600 * 9.5) == 100 + 36000
@@ -93,6 +100,6 @@ def test_each_source_of_an_engine_has_versions(written, pinned, field):
 def test_validate_says_when_a_track_runs(tmp_path):
     (tmp_path / "track.yaml").write_text(track_text("a"))
     assert (
-        "Tracks ggml-org/llama.cpp@master every 24"
+        "Tracks ggml-org/llama.cpp@master every day,"
         in arcfleet("validate", tmp_path / "track.yaml").stdout
     )

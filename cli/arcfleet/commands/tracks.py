@@ -35,7 +35,12 @@ def add(file: Path, format: str) -> None:
     read_plan(text, str(file))  # a bad file is told apart from a controller that is away
     with Client() as client:
         added = client.add_track_text(text, str(file))
-    _print_status(added, format, f"{added.name} is tracked. {words.track_timing(added)}")
+        _print_status(added, format, f"{added.name} is tracked. {words.track_timing(added)}")
+        try:
+            client.submit_text(text, str(file), dry_run=True)
+        except ArcfleetError as error:
+            # A rig that fits may yet join, so the track stays.
+            note(f"note: its runs cannot start as things stand: {error}")
     note(f"Next: `arcfleet track show {added.name}`.")
 
 
@@ -185,12 +190,15 @@ def _follow(client: Client, status: TrackStatus) -> TrackStatus:
 def _warn_of_targets(client: Client, *tracks: TrackStatus) -> None:
     if names := {name for each in tracks for name in each.notify}:
         try:
-            failing = [t for t in client.targets().targets if t.error and t.name in names]
+            known = {target.name: target for target in client.targets().targets}
         except ArcfleetError as error:
             note(f"No notice can be sent: {error}")
         else:
-            for target in failing:
-                note(words.target_trouble(target))
+            for name in sorted(names):
+                if name not in known:
+                    note(f"The controller's file of targets has no {name}, so it gets no notices.")
+                elif known[name].error:
+                    note(words.target_trouble(known[name]))
 
 
 def _row(status: TrackStatus) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import click
 from arcfleet.job_files import read_job
 from arcfleet.output import format_option, note, print_json, print_table, print_text
 from arcfleet_controller.reports.conclusions import aim
+from arcfleet_controller.reports.track_standing import track_schedule
 from arcfleet_controller.spec.model import Job
 from arcfleet_controller.spec.pitfalls import pitfalls
 from arcfleet_controller.spec.plan import read_plan
@@ -21,8 +22,8 @@ from arcfleet_proto import artifacts, flags
 from arcfleet_proto.documents import load
 from arcfleet_proto.flag_values import decoded
 from arcfleet_proto.text import one_line
-from arcfleet_proto.units import show
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
+from arcfleet_proto.v1.tracks_pb2 import TrackStatus
 from arcfleet_proto.v1.trial_pb2 import Config, Engine, Flag
 
 _MOST_NOTES = 20
@@ -48,7 +49,7 @@ def validate(job: Path | None, schema: bool, format: str) -> None:
     else:
         _print_plan(plan)
         if track:
-            when = f"at {track.at} (UTC)" if track.at else f"every {show(track.every, 's')}"
+            when = track_schedule(TrackStatus(every=track.every, at=track.at))
             source = follows(plan.variants[0].configs[0].engine)
             print_text(f"Tracks {source} {when}, once `arcfleet track add` has taken it.")
     for problem in islice(_refusals(plan), _MOST_NOTES):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from rich.cells import cell_len
@@ -169,6 +170,8 @@ def _stacked(cell: Cell, width: int) -> list[str]:
 def _aligned(column: Sequence[Cell], room: int) -> _Column:
     """Each cell gets one line, and whatever follows the values starts at one place."""
     header, *cells = column
+    # A verdict with no value takes its place, and so comes before its detail.
+    cells = [cell if cell.text else replace(cell, text=cell.verdict, verdict="") for cell in cells]
     values = [one_line(_shown(cell), _LONGEST_SENTENCE) for cell in cells]
     remarks = [one_line(f"{cell.detail} {cell.verdict} {_trouble(cell)}") for cell in cells]
     widest = max(map(cell_len, values), default=0)

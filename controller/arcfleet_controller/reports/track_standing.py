@@ -39,9 +39,12 @@ def track_timing(track: TrackStatus) -> str:
     if track.runs:
         reason = f": {track.reason.rstrip('.')}" if track.reason else ""
         began = "has been open since" if track.running else "began at"
-        sentences.append(f"Run {track.runs} {began} {_utc(track.last_run_at)}{reason}.")
+        jobs = f", with job{'s' * (len(track.jobs) > 1)} {listed(track.jobs)}" if track.jobs else ""
+        sentences.append(f"Run {track.runs} {began} {_utc(track.last_run_at)}{jobs}{reason}.")
     if track.HasField("next_run_at"):
-        sentences.append(f"The next run is due at {_utc(track.next_run_at)}.")
+        is_now = not track.runs and not track.at
+        due = f"The next run is due at {_utc(track.next_run_at)}."
+        sentences.append("The first run starts now." if is_now else due)
     return " ".join(sentences)
 
 
