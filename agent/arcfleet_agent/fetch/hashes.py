@@ -16,7 +16,7 @@ def of_file(path: Path, progress: Progress, name: str = "") -> str:
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
             digest.update(block)
-            progress(Stage.DOWNLOAD, f"checking {name or path.name}", file.tell(), size)
+            progress(Stage.DOWNLOAD, f"{name or path.name} (checksum)", file.tell(), size)
     return digest.hexdigest()
 
 

@@ -66,7 +66,8 @@ def join(invite: str, name: str | None, replace: bool, yes: bool, format: str) -
         about = {"name": joined.name, "controller": joined.address, "policy": str(policy_path)}
         print_json(about | {"rig": sent})
     show(f"Joined as {joined.name}. Your policy is {policy_path}; edits apply at once.")
-    show("`arcfleet agent selftest` proves your cards, in a few minutes.")
+    if rig.gpus:
+        show("`arcfleet agent selftest` proves your cards, in a few minutes.")
     if asks and click.confirm("Run the agent now and at each login?", default=True, err=True):
         _install()
     else:
