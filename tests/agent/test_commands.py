@@ -55,7 +55,7 @@ def test_join_shows_everything_and_asks_nothing_without_a_terminal(command, cont
     assert (controller.joins[0].name, controller.joins[0].role) == ("2x-b60", "rig")
     assert files.path(files.POLICY).read_text() == template()
     assert files.path(files.CREDENTIALS).stat().st_mode & 0o077 == 0
-    assert "selftest" in shown and not systemctl.exists()
+    assert "agent selftest" in shown and not systemctl.exists()
 
 
 def test_join_suggests_no_selftest_where_there_is_no_card(command, controller):
@@ -63,7 +63,7 @@ def test_join_suggests_no_selftest_where_there_is_no_card(command, controller):
     policy.parent.mkdir(parents=True)
     policy.write_text("gpus: []\n")
     shown = command("join", controller.invite).stdout
-    assert "only jobs for the CPU" in shown and "selftest" not in shown
+    assert "only jobs for the CPU" in shown and "agent selftest" not in shown
 
 
 def test_join_keeps_and_applies_an_existing_policy(command, controller):
