@@ -9,6 +9,7 @@ from aiohttp import web
 
 from arcfleet_controller import analysis_tasks
 from arcfleet_controller.certificate import load_identity
+from arcfleet_controller.gateway import completions
 from arcfleet_controller.gateway.checkup import Checkup
 from arcfleet_controller.gateway.control_service import ControlService
 from arcfleet_controller.gateway.fleet_service import FleetService
@@ -38,6 +39,9 @@ _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", 4 * MAX_RESULT_BYTES),
     ("grpc.so_reuseport", 0),
     ("grpc.max_connection_idle_ms", 300_000),
+    # A fixed window, since measuring each link would add a ping to most messages.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 1 << 20),
     # A whole fleet dials at once after a restart.
     ("grpc.server.max_pending_requests", _MOST_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MOST_CALLS),
@@ -62,7 +66,8 @@ async def serve(
     control = ControlService(settings, fingerprint(identity.certificate), overview, fleet)
     courier = Courier(database, settings.targets_file, settings.folder)
     tracker = Tracker(settings, overview, run, clock)
-    server = grpc.aio.server(options=_SERVER_OPTIONS, maximum_concurrent_rpcs=_MOST_CALLS)
+    with completions.taken_in_batches():
+        server = grpc.aio.server(options=_SERVER_OPTIONS, maximum_concurrent_rpcs=_MOST_CALLS)
     add_FleetServicer_to_server(fleet, server)
     add_ControlServicer_to_server(control, server)
     add_NoticesServicer_to_server(NoticeService(database, courier, settings.targets_file), server)
