@@ -41,8 +41,10 @@ _EMBEDDED = {
     # These two are for `lean_ray.py`: no agent takes metrics, and each ends with its input.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
-    # Enough for analysis and rendering together. Ray would end the rest after one idle second.
-    "RAY_num_workers_soft_limit": "6",
+    # Ray keeps this many workers idle. While tasks queue it starts as many beside the busy ones,
+    # and would end the surplus after one idle second, only to start them again.
+    "RAY_num_workers_soft_limit": "4",
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
     # Workers import this while the controller does, and not once it has given them work.
     "RAY_preload_python_modules": "arcfleet_controller.actors.shells",
     # A worker's title would otherwise overwrite the variable that `end_leftovers` looks for.
