@@ -94,10 +94,12 @@ def placements(scheduler: Scheduler, job: ScheduledJob) -> Iterator[Placement]:
     """The rigs are chosen at once, so the scheduler may go on while their rows are made."""
     seated = list(job.seat_of.items())
     vacant = {key: list(seats) for key, seats in job.vacant.items()}
-    bystanders = []
+    bystanders: list[KnownRig] = []
     others = (rig for name, rig in scheduler.rigs.items() if name not in job.seat_of)
     rigs = sorted(others, key=_readiness)
     for rig in rigs:
+        if len(bystanders) >= _BYSTANDERS and not any(vacant.values()):
+            break
         seat = seating.seat_for(job, rig.name)
         if seat and (free := vacant[seat.selector, seat.kind]):
             seated.append((rig.name, free.pop()))

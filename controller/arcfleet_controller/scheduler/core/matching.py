@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from arcfleet_controller.spec.sizes import round_sizes
@@ -306,12 +307,17 @@ def _card_misses(selector: Selector, rig: RigInfo) -> list[str]:
 
 
 def _is_named(card: Card, wanted: str) -> bool:
-    known = {card.name, card.product, card.product.removeprefix("Arc "), f"Arc {card.name}"}
+    return wanted.lower().replace("0x", "") in _names(card.name, card.product, card.pci_id)
+
+
+@lru_cache(maxsize=256)
+def _names(short: str, product: str, pci_id: str) -> frozenset[str]:
+    known = {short, product, product.removeprefix("Arc "), f"Arc {short}"}
     # One device id can stand for two products, such as "130V/140V".
-    for name in card.name.split("/"):
-        known |= {name, f"Arc {name}", f"Pro {name}" if " Pro " in card.product else name}
-    known |= {card.pci_id, card.pci_id.partition(":")[2], ""}
-    return wanted.lower().replace("0x", "") in {name.lower() for name in known}
+    for name in short.split("/"):
+        known |= {name, f"Arc {name}", f"Pro {name}" if " Pro " in product else name}
+    known |= {pci_id, pci_id.partition(":")[2], ""}
+    return frozenset(name.lower() for name in known)
 
 
 def _memory(card: Card, rig: RigInfo) -> int:
