@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 import time
 import urllib.request
@@ -14,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from arcfleet_agent.engines.endpoint import free_port
-from tests.support.real import cache_dir
+from benchmarks import peers
 from tests.support.waiting import until
 
 _MASTER = """
@@ -42,7 +41,7 @@ class Peer:
 
 
 def measure(repeats: int, pause: float) -> Peer:
-    programs = _install()
+    programs = peers.programs("buildbot")
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         master, worker, stamp = (Path(scratch, name) for name in ("master", "worker", "stamp"))
         pb, www = free_port(), free_port()
@@ -69,15 +68,6 @@ def measure(repeats: int, pause: float) -> Peer:
 
 def _is_connected(reply: dict | None) -> bool:
     return bool(reply and any(worker["connected_to"] for worker in reply["workers"]))
-
-
-def _install() -> Path:
-    folder = cache_dir() / "peers" / "buildbot"
-    if not (folder / "bin" / "buildbot-worker").exists():
-        _quietly(sys.executable, "-m", "venv", folder)
-        parts = (f"buildbot{part}==4.3.0" for part in ("", "-www", "-worker"))
-        _quietly(folder / "bin" / "pip", "install", *parts)
-    return folder / "bin"
 
 
 def _quietly(*command: object) -> None:

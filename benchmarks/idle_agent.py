@@ -16,6 +16,8 @@ from tests.support.scripted_controller import ScriptedController
 from tests.support.waiting import until
 
 _MIB = 1 << 20
+# What version 0.1 took, in MiB.
+_RSS_BEFORE = 38.2
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,13 @@ def _watch(agent: psutil.Process, seconds: float) -> Idle:
 
 
 def rows(idle: Idle) -> list[Row]:
-    memory, share = f"{idle.rss / _MIB:.1f} MiB", idle.share_of_a_core
+    memory, share = round(idle.rss / _MIB, 1), idle.share_of_a_core
     return [
         Row(
-            "Idle agent, RSS of all its processes", "at most 50 MiB", memory, idle.rss <= 50 * _MIB
+            "Idle agent, RSS of all its processes",
+            f"at most the {_RSS_BEFORE} MiB of version 0.1",
+            f"{memory} MiB",
+            memory <= _RSS_BEFORE,
         ),
         Row("Idle agent, processor", "under 0.5% of a core", f"{share:.2%}", share < 0.005),
     ]

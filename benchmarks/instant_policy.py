@@ -8,7 +8,7 @@ from tests.simulation import models
 from tests.support import paced_server
 
 # As with a real build, a rig asks for it once and keeps the answer.
-_HELP = r"--port PORT\n--seed SEED\n"
+_HELP = r"-m, --model FILE\n--port PORT\n--seed SEED\n"
 
 
 def furnish(folder: Path, load_seconds: float = 0, sandbox: bool = True) -> Path:

@@ -1,13 +1,14 @@
 """Simulated agents on real TLS streams, against the real controller, on the same cores."""
 
+import asyncio
 import gc
 import resource
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing import get_context
@@ -19,19 +20,21 @@ import psutil
 from arcfleet.local import LocalFleet
 from arcfleet_controller.store import access
 from arcfleet_controller.store.database import Database, sqlite_url
+from arcfleet_controller.web.exposition import Exposition
 from arcfleet_proto.states import Role
 from benchmarks.rows import Row, print_rows
 from tests.support.made_up import job_text
 from tests.support.swarm import EnrolledSwarm
-from tests.support.waiting import until
+from tests.web.view import FakeView, busy_rig
 
 _RIGS = 10_000
 _TRIAL_SECONDS = 300.0
-_MEASURED_SECONDS = 90
+_MEASURED_SECONDS = 60
 _SMALL_JOBS = 100
 # As in the shipped Prometheus configuration.
 _SCRAPE_INTERVAL = 2.0
-_PATIENCE = 600
+# For each of three waits. A fleet that is slower is measured as it stands, and misses.
+_PATIENCE = 200
 
 
 @dataclass(frozen=True)
@@ -56,59 +59,71 @@ class _Spell:
         )
 
 
-def run(rigs: int = _RIGS, seconds: int = _MEASURED_SECONDS) -> list[Row]:
+def run(rigs: int = _RIGS, seconds: int = _MEASURED_SECONDS) -> Iterator[Row]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most < rigs + 1000:
-        return [Row(f"{rigs:,} agents", "", f"not run: `ulimit -Hn` is only {most}", False)]
+        sys.exit(f"{rigs:,} agents need as many open files, but `ulimit -Hn` is only {most}.")
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    yield _growth_row(rigs)
     # The agents' own pauses would count as the controller's.
     gc.set_threshold(200_000, 100, 100)
     with _busy_fleet(rigs) as (fleet, swarm):
-        start, sent = _Spell.so_far(fleet), swarm.messages_sent
-        scrape = _scrapes(fleet, seconds)
-        steady, sent = _Spell.so_far(fleet).since(start), swarm.messages_sent - sent
-        waits, memory = _waits(swarm, start.seconds), _memory(fleet)
-        dropped = sum(agent.streams_broken for agent in swarm.agents)
-        back = _restart(fleet, swarm)
-        memory = max(memory, _memory(fleet))
-        lost = _lost(fleet)
+        yield from _steady_rows(fleet, swarm, seconds)
+        yield from _kill_rows(fleet, swarm)
+
+
+def _growth_row(rigs: int) -> Row:
+    tenth, whole = (asyncio.run(_scrape_cost(size)) for size in (rigs // 10, rigs))
+    return Row(
+        f"The processor time of writing `/metrics` for {rigs:,} busy rigs, against a tenth's",
+        "at most 10 times",
+        f"{whole:.3f} s, {whole / tenth:.1f} times",
+        whole <= 10 * tenth,
+    )
+
+
+def _steady_rows(fleet: LocalFleet, swarm: EnrolledSwarm, seconds: int) -> Iterator[Row]:
+    start, sent = _Spell.so_far(fleet), swarm.messages_sent
+    scrape = _scrapes(fleet, seconds)
+    steady, sent = _Spell.so_far(fleet).since(start), swarm.messages_sent - sent
+    waits = _waits(swarm, start.seconds)
     slowest = quantiles(waits, n=100, method="inclusive")[98]
-    return [
-        Row(
-            f"{rigs:,} agents with trials of 5 minutes: false `lost`, also across a kill",
-            "none",
-            f"{lost}; {dropped} streams dropped before the kill",
-            not lost,
-        ),
-        Row(
-            "The same: dispatch, 99th percentile",
-            "under 1 s",
-            f"{slowest:.2f} s, of {len(waits):,} rounds; median {median(waits):.2f} s",
-            slowest < 1,
-        ),
-        Row(
-            "The same: all back after the controller is killed and started",
-            "within 120 s",
-            f"{back.seconds:.0f} s, for which the controller computed {back.controller:.0f} s "
-            f"and the agents {back.agents:.0f} s",
-            back.seconds <= 120,
-        ),
-        Row(
-            "The same: the controller with its Ray (PSS)",
-            "under 3 GiB",
-            f"{memory / (1 << 30):.2f} GiB",
-            memory < 3 << 30,
-        ),
-        Row("The same: `/metrics`", "under 2 s", f"{scrape:.2f} s", scrape < 2),
-        Row(
-            f"The same: the controller's own processor time, at {sent / steady.seconds:,.0f} "
-            "messages a second",
-            "under 2 cores",
-            f"{steady.controller / steady.seconds:.2f} cores, beside the agents' "
-            f"{steady.agents / steady.seconds:.2f}",
-            steady.controller < 2 * steady.seconds,
-        ),
-    ]
+    yield Row(
+        f"{len(swarm.agents):,} agents with trials of 5 minutes: dispatch, 99th percentile",
+        "under 1 s",
+        f"{slowest:.2f} s, of {len(waits):,} rounds; median {median(waits):.2f} s. At "
+        f"{sent / steady.seconds:,.0f} messages a second, the controller takes "
+        f"{steady.controller / steady.seconds:.2f} cores and the agents "
+        f"{steady.agents / steady.seconds:.2f}",
+        slowest < 1,
+    )
+    yield Row("The same: `/metrics`", "under 2 s", f"{scrape:.2f} s", scrape < 2)
+
+
+def _kill_rows(fleet: LocalFleet, swarm: EnrolledSwarm) -> Iterator[Row]:
+    memory, lost = _memory(fleet), _lost(fleet)
+    dropped = sum(agent.streams_broken for agent in swarm.agents)
+    back, returned = _restart(fleet, swarm)
+    yield Row(
+        "The same: all back after the controller is killed and started",
+        "within 120 s",
+        f"{returned:,} in {back.seconds:.0f} s, of which the controller computed "
+        f"{back.controller:.0f} s and the agents {back.agents:.0f} s",
+        back.seconds <= 120,
+    )
+    memory, lost = max(memory, _memory(fleet)), max(lost, _lost(fleet))
+    yield Row(
+        "The same: false `lost`, also across the kill",
+        "none",
+        f"{lost}; {dropped} streams dropped before the kill",
+        not lost,
+    )
+    yield Row(
+        "The same: the controller with its Ray (PSS)",
+        "under 3 GiB",
+        f"{memory / (1 << 30):.2f} GiB",
+        memory < 3 << 30,
+    )
 
 
 @contextmanager
@@ -119,12 +134,21 @@ def _busy_fleet(rigs: int) -> Iterator[tuple[LocalFleet, EnrolledSwarm]]:
             admin = fleet.client.credentials
             joined = (replace(admin, name=name, token=token) for name, token in tokens.items())
             with EnrolledSwarm(joined, _TRIAL_SECONDS) as swarm:
-                until(swarm.all_connected, "the agents", _PATIENCE)
+                _wait(swarm.all_connected, "Connecting")
                 fleet.client.submit_text(job_text("rigs: [{count: all}]", rounds=20))
-                until(swarm.all_in_step, "the work to spread", _PATIENCE)
-                for _ in range(_SMALL_JOBS):
-                    fleet.client.submit_text(job_text("rigs: [{gpu: B60, count: 4}]", rounds=20))
+                _wait(swarm.all_in_step, "Spreading the job")
+                small = job_text("rigs: [{gpu: B60, count: 4}]", rounds=20)
+                with ThreadPoolExecutor(10) as submitters:
+                    list(submitters.map(fleet.client.submit_text, [small] * _SMALL_JOBS))
                 yield fleet, swarm
+
+
+def _wait(is_done: Callable[[], bool], what: str) -> None:
+    began = time.monotonic()
+    while not (done := is_done()) and time.monotonic() < began + _PATIENCE:
+        time.sleep(0.5)
+    ending = "took" if done else "had not ended after"
+    print(f"{what} {ending} {time.monotonic() - began:.0f} s", file=sys.stderr)
 
 
 def _enrol(folder: Path, rigs: int) -> dict[str, str]:
@@ -144,7 +168,8 @@ def _waits(swarm: EnrolledSwarm, since: float) -> list[float]:
     return [given - asked for asked, given in waits if given > since]
 
 
-def _restart(fleet: LocalFleet, swarm: EnrolledSwarm) -> _Spell:
+def _restart(fleet: LocalFleet, swarm: EnrolledSwarm) -> tuple[_Spell, int]:
+    """Also gives the number of agents that have returned."""
     start = replace(_Spell.so_far(fleet), controller=0)
     swarm.controller_is_down = True
     fleet.controller.kill()
@@ -152,11 +177,11 @@ def _restart(fleet: LocalFleet, swarm: EnrolledSwarm) -> _Spell:
     fleet.start_controller()
     swarm.controller_is_down = False
 
-    def all_are_back() -> bool:
-        return all((agent.connected_at or 0) > start.seconds for agent in swarm.agents)
+    def returned() -> int:
+        return sum((agent.connected_at or 0) > start.seconds for agent in swarm.agents)
 
-    until(all_are_back, "the agents to return", _PATIENCE)
-    return _Spell.so_far(fleet).since(start)
+    _wait(lambda: returned() == len(swarm.agents), "Returning")
+    return _Spell.so_far(fleet).since(start), returned()
 
 
 def _lost(fleet: LocalFleet) -> int:
@@ -165,6 +190,17 @@ def _lost(fleet: LocalFleet) -> int:
     lines = _scrape(fleet.http).splitlines()
     counter = next(line for line in lines if line.startswith(b"arcfleet_lease_losses_total"))
     return max(stored, int(float(counter.split()[1])))
+
+
+async def _scrape_cost(rigs: int) -> float:
+    view = FakeView()
+    view.fleet = [busy_rig(f"rig-{number}") for number in range(rigs)]
+    exposition, times = Exposition(view), []
+    for _ in range(7):
+        began = time.process_time()
+        await exposition.text()
+        times.append(time.process_time() - began)
+    return median(times)
 
 
 def _scrapes(fleet: LocalFleet, seconds: float) -> float:

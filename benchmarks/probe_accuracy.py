@@ -1,11 +1,10 @@
 """The serve probe against a server of known pace, and against llama.cpp: the error of its rates.
 
-With `llama-benchy` on PATH, its error against the same server is shown too.
+llama-benchy's error against the same server is shown too.
 """
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from statistics import mean, median
 
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_proto.v1.trial_pb2 import Engine
+from benchmarks import peers
 from benchmarks.rows import Row, print_rows
 from tests.support import real
 from tests.support.paced_server import PacedServer, Sent, total_tps
@@ -48,8 +48,7 @@ def _error_row(folder: Path, token_ids: bool) -> Row:
     decode = [metrics[f"decode_tps@{len(w)}"] / median(x.decode_tps for x in w) for w in waves]
     total = [metrics[f"total_tps@{len(wave)}"] / total_tps(wave) for wave in waves]
     measured = f"per stream {_errors(decode)}; all streams {_errors(total)}"
-    if benchy := shutil.which("llama-benchy"):
-        measured += f"; llama-benchy per stream {_errors(_benchy(benchy, folder, token_ids))}"
+    measured += f"; llama-benchy per stream {_errors(_benchy(folder, token_ids))}"
     counts = "token ids" if token_ids else "only a final count"
     what = f"Error of the rate at 1, 8 and 32 streams, three tokens an event, {counts}"
     return Row(what, "under 1%", measured, all(abs(ratio - 1) < 0.01 for ratio in decode + total))
@@ -72,7 +71,8 @@ def _errors(ratios: list[float]) -> str:
     return ", ".join(f"{ratio - 1:+.2%}" for ratio in ratios)
 
 
-def _benchy(program: str, folder: Path, token_ids: bool) -> list[float]:
+def _benchy(folder: Path, token_ids: bool) -> list[float]:
+    program = peers.programs("llama-benchy") / "llama-benchy"
     tokenizer, saved = folder / "tokenizer.json", folder / "benchy.json"
     tokenizer.write_text(json.dumps(_TOKENIZER))
     with PacedServer(_PACE, token_ids) as server:

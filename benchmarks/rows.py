@@ -1,5 +1,6 @@
 """One line of the benchmark table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -11,7 +12,7 @@ class Row:
     met: bool
 
 
-def print_rows(rows: list[Row]) -> None:
+def print_rows(rows: Iterable[Row]) -> None:
     for row in rows:
         verdict = "met" if row.met else "**missed**"
         print(f"| {row.what} | {row.target} | {row.measured} | {verdict} |", flush=True)

@@ -12,6 +12,8 @@ from tests.scheduling.measured_job import like_rigs, plan_of, run_measured, spee
 # The standard deviation of one trial, such that the ratio of a pair has one of 2%.
 NOISE = 0.02 / 2**0.5
 COMMITS = 64
+# The rules were made on other seeds. Whoever tunes them on these must take new ones.
+_FIRST_SEED = 90_000
 _RIGS = ("a", "b", "c")
 _SWEEP = [f"v{n}" for n in range(13)]
 # The standard deviation of like rigs' true ratios.
@@ -34,14 +36,14 @@ def _troubled(chance: random.Random, speed: float, noise: float):
 
 def false_verdicts(jobs: int) -> float:
     """The share of jobs with no true difference that show any better or worse."""
-    plan, chance = make_plan(*_SWEEP), random.Random(1)
+    plan, chance = make_plan(*_SWEEP), random.Random(_FIRST_SEED + 1)
     reports = (run_job(plan, lambda *_: _troubled(chance, 100, NOISE), _RIGS) for _ in range(jobs))
     return fmean(any(c.verdict in ("better", "worse") for c in r.comparisons) for r in reports)
 
 
 def gain_found(jobs: int) -> tuple[float, float]:
     """How often a gain of 5% is found on one rig, and after how many rounds on average."""
-    plan, chance = make_plan(*_SWEEP[:2]), random.Random(2)
+    plan, chance = make_plan(*_SWEEP[:2]), random.Random(_FIRST_SEED + 2)
 
     def play(_rig, variant, _round):
         return noisy(chance, 105 if variant == "v1" else 100, NOISE)
@@ -66,7 +68,7 @@ def _both(whole: list[bool], alone: list[bool]) -> tuple[float, str]:
 
 
 def _like_rig_rows(rigs: int) -> Iterator[Row]:
-    chance, (whole, alone) = random.Random(1000 + rigs), _JOBS[rigs]
+    chance, (whole, alone) = random.Random(_FIRST_SEED + 1000 + rigs), _JOBS[rigs]
     jobs = [
         (job.of("v1")[0].verdict == "better", fmean(job.rounds), max(job.rounds))
         for job in _whole_jobs(chance, whole, 2, like_rigs(rigs), 0.05, _BETWEEN)
@@ -92,7 +94,7 @@ def _like_rig_rows(rigs: int) -> Iterator[Row]:
 
 
 def _sweep_rows() -> Iterator[Row]:
-    chance, whole, alone = random.Random(13), 60, 500
+    chance, whole, alone = random.Random(_FIRST_SEED + 13), 60, 500
     for where, rigs, kinds in ("like", like_rigs(3), 1), ("unlike", unlike_rigs(3), 3):
 
         def pooled(gain: float, kinds: int = kinds) -> dict[str, str]:
@@ -119,7 +121,7 @@ def _sweep_rows() -> Iterator[Row]:
 
 
 def _few_rig_rows() -> Iterator[Row]:
-    chance, jobs = random.Random(5), 1000
+    chance, jobs = random.Random(_FIRST_SEED + 5), 1000
     found = [
         fmean(verdicts(chance, 2, rigs, 0.03, _BETWEEN)["v1"] == "better" for _ in range(jobs))
         for rigs in range(1, 6)
@@ -141,7 +143,7 @@ def _few_rig_rows() -> Iterator[Row]:
 
 def bisected(jobs: int, watch: str) -> tuple[float, float]:
     """How often the planted commit is named, a break or a fix in turn, and the mean of trials."""
-    plan, chance = bisect_plan(COMMITS, watch), random.Random(3)
+    plan, chance = bisect_plan(COMMITS, watch), random.Random(_FIRST_SEED + 3)
     right, trials = [], []
     for job in range(jobs):
         culprit = chance.randrange(1, COMMITS)
@@ -159,20 +161,20 @@ def bisected(jobs: int, watch: str) -> tuple[float, float]:
     return fmean(right), fmean(trials)
 
 
-def run() -> list[Row]:
-    rows = [row for rigs in _JOBS for row in _like_rig_rows(rigs)]
-    rows += [*_sweep_rows(), *_few_rig_rows()]
+def run() -> Iterator[Row]:
+    for rigs in _JOBS:
+        yield from _like_rig_rows(rigs)
+    yield from _sweep_rows()
+    yield from _few_rig_rows()
     false = false_verdicts(120)
     what = "Simulated: 120 jobs with no difference (13 variants, 3 rigs, retries) that show one"
-    rows.append(Row(what, "at most 6%", f"{false:.1%}", false <= 0.06))
+    yield Row(what, "at most 6%", f"{false:.1%}", false <= 0.06)
     found, rounds = gain_found(500)
-    rows.append(
-        Row(
-            "Simulated: a 5% gain found between 2 variants on 1 rig (500 jobs)",
-            "at least 95%, in at most 6 rounds",
-            f"{found:.1%}, in {rounds:.1f} rounds",
-            found >= 0.95 and rounds <= 6,
-        )
+    yield Row(
+        "Simulated: a 5% gain found between 2 variants on 1 rig (500 jobs)",
+        "at least 95%, in at most 6 rounds",
+        f"{found:.1%}, in {rounds:.1f} rounds",
+        found >= 0.95 and rounds <= 6,
     )
     for watch, what in {
         "decode_tps@1": "a step of twice the noise",
@@ -180,10 +182,7 @@ def run() -> list[Row]:
     }.items():
         right, trials = bisected(200, watch)
         what = f"Simulated: bisection of {COMMITS} commits is right for {what} (200 jobs)"
-        rows.append(
-            Row(what, "at least 95%", f"{right:.1%}, in {trials:.0f} trials", right >= 0.95)
-        )
-    return rows
+        yield Row(what, "at least 95%", f"{right:.1%}, in {trials:.0f} trials", right >= 0.95)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,19 @@
 """Seeded nights of a simulated upstream, through a track's own decisions, and through Otava."""
 
-import json
-import subprocess
-import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean
 
 from arcfleet_controller.tracking.findings import accept
+from benchmarks import peers
 from benchmarks.rows import Row, print_rows
-from tests.support.real import cache_dir
 from tests.tracking.world import KINDS, World, number_of
 
 # The deviation of one trial, and that of a rig's level in one night.
 NOISE, DRIFT = 0.02, 0.03
 COMMITS_A_NIGHT = 16
-# The rules were made on seeds under 1000.
-QUIET_SEEDS, STEP_SEEDS = range(1000, 1006), range(2000, 2004)
+# The rules were made on other seeds. Whoever tunes them on these must take new ones.
+QUIET_SEEDS, STEP_SEEDS = range(70_000, 70_006), range(80_000, 80_004)
 NIGHTS_IN_A_YEAR = 365
 # In a history with steps, the kinds take turns, so each has a step in every third spell.
 STEPS, SPELL, LEAD_IN = 50, 7, 21
@@ -63,14 +59,7 @@ def simulate(seed: int, nights: int, step_nights: range = range(0)) -> Nights:
 
 def otava(histories: list[Nights]) -> list[dict[str, list[list[int]]]]:
     """Gives each history's alerts by kind, as `otava_peer.alerts` does."""
-    folder = cache_dir() / "peers" / "otava"
-    if not (folder / "bin" / "otava").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True, capture_output=True)
-        install = [folder / "bin" / "pip", "install", "apache-otava==0.8.0"]
-        subprocess.run(install, check=True, capture_output=True)
-    peer = [folder / "bin" / "python", "-P", Path(__file__).with_name("otava_peer.py")]
-    series = json.dumps([each.series for each in histories])
-    return json.loads(subprocess.check_output(peer, input=series, text=True))
+    return peers.ask("otava", [each.series for each in histories])
 
 
 def run(quiet_seeds: range = QUIET_SEEDS, step_seeds: range = STEP_SEEDS) -> list[Row]:

@@ -1,20 +1,19 @@
-"""Tunes on seeded landscapes with the product's own strategy, beside Optuna's TPE if installed."""
+"""Tunes on seeded landscapes with the product's own strategy, beside Optuna's TPE."""
 
 import sys
-from importlib.util import find_spec
 from statistics import fmean
 
 from arcfleet_controller.analysis.tuning import TuningResult, TuningState
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_controller.strategies import strategy_of
+from benchmarks import peers
 from benchmarks.rows import Row, print_rows
-from tests.analysis.landscapes import COUNTS, FLAGS, POINTS, Landscape, point_of
+from tests.analysis.landscapes import COUNTS, FLAGS, NOISE, POINTS, Landscape, point_of
 from tests.analysis.tuned_rig import args_of, run_tuning
 
 # The search was developed on the seeds below this one.
 FIRST_SEED = 10_000
 RUNS = 100
-_VALID = frozenset(POINTS)
 
 
 def tuned(landscape: Landscape) -> tuple[TuningResult, tuple[int, ...]]:
@@ -25,25 +24,20 @@ def tuned(landscape: Landscape) -> tuple[TuningResult, tuple[int, ...]]:
     return found, point_of(args_of(strategy.variant(found.pick)))
 
 
-def by_optuna(landscape: Landscape, seed: int, starts: int) -> tuple[int, ...]:
-    """It begins at the same line. A setting that fails, or gives garbage, scores 0."""
-    import optuna
+def _near_by_optuna(seeds: range) -> float:
+    landscapes = list(map(Landscape, seeds))
+    shared = {"counts": dict(zip(FLAGS, COUNTS, strict=True)), "noise": NOISE}
+    tables = [
+        shared | {"seed": seed, "line": each.line, "speeds": _sound_speeds(each)}
+        for seed, each in zip(seeds, landscapes, strict=True)
+    ]
+    picks = map(tuple, peers.ask("optuna", tables))
+    return fmean(map(Landscape.is_near_best, landscapes, picks))
 
-    def objective(trial: optuna.Trial) -> float:
-        point = tuple(
-            trial.suggest_categorical(flag, range(count))
-            if flag in ("ctk", "fa")
-            else trial.suggest_int(flag, 0, count - 1)
-            for flag, count in zip(FLAGS, COUNTS, strict=True)
-        )
-        sound = point in _VALID and landscape.fits(point) and not landscape.is_garbage(point)
-        return landscape.measure(point) if sound else 0.0
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    study.enqueue_trial(dict(zip(FLAGS, landscape.line, strict=True)))
-    study.optimize(objective, n_trials=starts)
-    return tuple(study.best_params[flag] for flag in FLAGS)
+def _sound_speeds(landscape: Landscape) -> list[tuple[tuple[int, ...], float]]:
+    sound = (point for point in POINTS if landscape.fits(point) and not landscape.is_garbage(point))
+    return [(point, landscape.speed(point)) for point in sound]
 
 
 def run(first: int = FIRST_SEED, runs: int = RUNS) -> list[Row]:
@@ -54,11 +48,7 @@ def run(first: int = FIRST_SEED, runs: int = RUNS) -> list[Row]:
     starts = max(found.starts for _, found, _ in results)
     flat = [tuned(Landscape(seed, flat=True))[0] for seed in seeds]
     claimed = fmean(found.state == TuningState.FASTER for found in flat)
-    measured = f"{near:.0%}"
-    if find_spec("optuna"):
-        picks = [(each, by_optuna(each, seed, 100)) for seed in seeds for each in [Landscape(seed)]]
-        theirs = fmean(landscape.is_near_best(pick) for landscape, pick in picks)
-        measured += f"; Optuna's TPE with 100 starts {theirs:.0%}"
+    measured = f"{near:.0%}; Optuna's TPE with 100 starts {_near_by_optuna(seeds):.0%}"
     return [
         Row("The pick is within 2% of the true best", "at least 90%", measured, near >= 0.9),
         Row("Most starts before the confirmation", "at most 40", str(starts), starts <= 40),

@@ -8,20 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 
-import grpc
-
 from arcfleet_proto.connection import LONGEST_REDIAL_PAUSE, SILENCE_LIMIT, enrol, heartbeat_pause
 from arcfleet_proto.invites import Invite
 from arcfleet_proto.v1.agent_pb2 import FromAgent, Heartbeat, Log, Progress, State, Telemetry
-from arcfleet_proto.v1.agent_pb2_grpc import FleetStub
 from arcfleet_proto.v1.rig_pb2 import Sample
+from tests.support.bare_stream import BareStream
 from tests.support.made_up import GiB, result_of, rig_info
 
 # As the real agent sends telemetry and redials. That of version 0.1 has the same pauses.
 _SAMPLE_INTERVAL = 1.35
 _FIRST_PAUSE = 0.2
 _BETWEEN_STARTS = 0.002
-_MOST_WAITING = 10
 _LINES = 5 * "slot release: id  0 | task 17 | stop processing: n_past = 640, truncated = 0\n"
 
 
@@ -34,7 +31,7 @@ class SimulatedAgent:
         self.connected_at, self.waits = None, []
         self.streams_broken = 0
         self._swarm = swarm
-        self._outbox = None
+        self._stream = None
         self._tickets, self._ticket, self.asked_at = count(1), 0, 0.0
         self._heard_at = self._live_pause = 0.0
         self.round = self._work = None
@@ -44,12 +41,12 @@ class SimulatedAgent:
         pause = _FIRST_PAUSE
         try:
             while True:
-                with suppress(grpc.RpcError, asyncio.InvalidStateError):
+                with suppress(OSError):
                     if not self._swarm.controller_is_down:
                         await self._one_stream()
                 if self.connected_at:
                     pause, self.streams_broken = _FIRST_PAUSE, self.streams_broken + 1
-                self.connected_at = self._outbox = None
+                self.connected_at = self._stream = None
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, LONGEST_REDIAL_PAUSE)
         finally:
@@ -57,46 +54,35 @@ class SimulatedAgent:
                 self._work.cancel()
 
     def send(self, **body):
-        if self._outbox is not None:
-            self._outbox.put_nowait(FromAgent(**body))
+        if self._stream:
+            self._stream.send(FromAgent(**body))
             self._swarm.messages_sent += 1
 
     async def _one_stream(self):
-        async with self.credentials.async_channel() as channel:
-            call = FleetStub(channel).Connect(metadata=self.credentials.metadata)
-            self._outbox = asyncio.Queue()
+        stream = BareStream(self.credentials, self._hear)
+        await asyncio.wait_for(stream.open(), SILENCE_LIMIT)
+        self._stream, self._heard_at = stream, time.monotonic()
+        beating = asyncio.create_task(self._beat(stream))
+        try:
             self.send(rig=self.info)
             for result in self.spool.values():
                 self.send(result=result)
             self._say_state()
-            self._heard_at = time.monotonic()
-            talking = asyncio.gather(self._write(call, self._outbox), self._beat(channel))
-            try:
-                async for message in call:
-                    self._heard_at = time.monotonic()
-                    self.connected_at = self.connected_at or self._heard_at
-                    self._hear(message)
-            except asyncio.CancelledError:
-                # Closing the channel cancels its call.
-                if asyncio.current_task().cancelling():
-                    raise
-            finally:
-                talking.cancel()
-                talking.add_done_callback(lambda done: done.exception())
+            await stream.ended.wait()
+        finally:
+            beating.cancel()
+            stream.close()
 
-    async def _write(self, call, outbox):
-        with suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while True:
-                await call.write(await outbox.get())
-
-    async def _beat(self, channel):
+    async def _beat(self, stream):
         while (left := self._heard_at + SILENCE_LIMIT - time.monotonic()) > 0:
             idle = None if self.round else Sample(mem_available=60 * GiB)
             self.send(heartbeat=Heartbeat(idle=idle))
             await asyncio.sleep(min(left, heartbeat_pause()))
-        await channel.close()
+        stream.close()
 
     def _hear(self, message):
+        self._heard_at = time.monotonic()
+        self.connected_at = self.connected_at or self._heard_at
         if message.HasField("heartbeat"):
             self._live_pause = message.heartbeat.live_pause
         elif message.HasField("round") and message.round.ticket == self._ticket:
@@ -126,7 +112,7 @@ class SimulatedAgent:
             began = time.monotonic()
             while (left := began + seconds - time.monotonic()) > 0:
                 await asyncio.sleep(min(left, max(_SAMPLE_INTERVAL, self._live_pause)))
-                if self._outbox is None or self._outbox.qsize() > _MOST_WAITING:
+                if not self._stream or self._stream.unsent:
                     continue
                 sample.time = time.monotonic() - began
                 self.send(telemetry=Telemetry(trial_id=spec.id, sample=sample))
