@@ -92,6 +92,7 @@ def read_for_track(stored: StoredJob, order: JobOrder, suffixes: list[str]) -> R
     return read_job(*stored.open(), order, suffixes, cause_of)
 
 
+@_no_garbage_collection()
 def document(stored: StoredJob, format: str, trial_id: str) -> Document:
     return render(*stored.open(), format, trial_id)
 
