@@ -71,6 +71,15 @@ def test_after_a_restart_the_seats_that_free_rigs_wait_for_are_judged_first(worl
     assert len(scheduler.to_review) > 1 and scheduler.take_seat_to_review() is wanted
 
 
+def test_a_large_fleet_has_longer_to_return_after_a_restart(world):
+    world.add_rigs(200, ("B60",))
+    ledger = SqlLedger()
+    scheduler = Scheduler(ledger, LEASE)
+    with world.database.writing() as ledger.connection:
+        recover(ledger.connection, scheduler, 15)
+    assert {rig.since for rig in scheduler.rigs.values()} == {19}
+
+
 def test_a_tick_with_every_rig_away_does_not_grow_with_rigs_times_jobs():
     def tick(rigs, jobs):
         with closing(World()) as world:

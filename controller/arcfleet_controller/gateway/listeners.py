@@ -26,7 +26,7 @@ from arcfleet_controller.settings import ControllerSettings
 from arcfleet_controller.store import rig_queries
 from arcfleet_controller.store.database import Database
 from arcfleet_controller.web.app import make_app
-from arcfleet_proto.connection import MAX_RESULT_BYTES
+from arcfleet_proto.connection import MAX_RESULT_BYTES, SILENCE_LIMIT
 from arcfleet_proto.invites import fingerprint, split_address
 from arcfleet_proto.v1.agent_pb2_grpc import add_FleetServicer_to_server
 from arcfleet_proto.v1.control_pb2_grpc import add_ControlServicer_to_server
@@ -34,6 +34,7 @@ from arcfleet_proto.v1.notices_pb2_grpc import add_NoticesServicer_to_server
 from arcfleet_proto.v1.tracks_pb2_grpc import add_TracksServicer_to_server
 
 _MOST_CALLS = 20_000
+_TIME_TO_ANSWER = 10
 _SERVER_OPTIONS = (
     # Room to hear an oversized result out and refuse it, which a broken stream could not.
     ("grpc.max_receive_message_length", 4 * MAX_RESULT_BYTES),
@@ -45,6 +46,8 @@ _SERVER_OPTIONS = (
     # A whole fleet dials at once after a restart.
     ("grpc.server.max_pending_requests", _MOST_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MOST_CALLS),
+    # Calls are taken oldest first. At gRPC's 30 s, each would be one whose rig is about to give up.
+    ("grpc.server_max_unrequested_time_in_server", int(SILENCE_LIMIT) - _TIME_TO_ANSWER),
 )
 
 

@@ -19,10 +19,15 @@ from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.rig_pb2 import RigInfo
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
+# A large fleet cannot dial all at once. A slow controller lets in about so many rigs a second.
+_RETURNS_A_SECOND = 50
+
 
 def recover(connection: Connection, scheduler: Scheduler, rigs_due_at: float) -> None:
     """Leases and waits begin again at `rigs_due_at`, since the outage is not the rigs' fault."""
-    for row in connection.execute(select(rigs)):
+    rows = connection.execute(select(rigs)).all()
+    rigs_due_at += len(rows) // _RETURNS_A_SECOND
+    for row in rows:
         known = scheduler.register_rig(row.name, RigInfo.FromString(row.info))
         known.since, known.usage = rigs_due_at, row.shares or {}
     silences = _recover_silences(connection, scheduler)
