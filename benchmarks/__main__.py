@@ -1,4 +1,4 @@
-"""Prints the rows of docs/figures.md. Run it on a quiet machine; it takes under half an hour."""
+"""Prints the rows of docs/figures.md. Run it on a quiet machine; it takes about half an hour."""
 
 import signal
 import subprocess
@@ -16,8 +16,9 @@ _TIMED = (
     "probe_accuracy",
     "sampling",
     "track_page",
-    "check_cost",
 )
+# This takes as long as the demo, so it runs only when it is named.
+_LONG = ("check_cost",)
 # Their figures follow from their seeds, so they run side by side once the others have ended.
 _SEEDED = ("statistics_simulation", "tracking", "tuning")
 _LIMIT = 900
@@ -45,10 +46,11 @@ def _succeeds(name: str, live: bool) -> bool:
 
 
 def main(names: list[str]) -> None:
-    if unknown := [name for name in names if name not in _TIMED + _SEEDED]:
-        sys.exit(f"There is no section {unknown[0]}. There are: {', '.join(_TIMED + _SEEDED)}.")
+    known = _TIMED + _LONG + _SEEDED
+    if unknown := [name for name in names if name not in known]:
+        sys.exit(f"There is no section {unknown[0]}. There are: {', '.join(known)}.")
     print("| What | Target | Measured | |\n|---|---|---|---|", flush=True)
-    succeeded = {name: _succeeds(name, live=True) for name in names if name in _TIMED}
+    succeeded = {name: _succeeds(name, live=True) for name in names if name not in _SEEDED}
     seeded = [name for name in names if name in _SEEDED]
     with ThreadPoolExecutor(len(_SEEDED)) as threads:
         ended = threads.map(lambda name: _succeeds(name, live=False), seeded)

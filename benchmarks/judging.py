@@ -5,6 +5,7 @@ import random
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
@@ -36,9 +37,10 @@ _REWORDED = 0.01
 _JOB_ID = 1000
 
 
-def run() -> list[Row]:
+def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch, LocalFleet(Path(scratch)) as fleet:
-        return [_review_row(fleet), *_report_rows(fleet)]
+        yield _review_row(fleet)
+        yield from _report_rows(fleet)
 
 
 def _review_row(fleet: LocalFleet) -> Row:

@@ -136,7 +136,7 @@ def _busy_fleet(rigs: int) -> Iterator[tuple[LocalFleet, EnrolledSwarm]]:
             with EnrolledSwarm(joined, _TRIAL_SECONDS) as swarm:
                 _wait(swarm.all_connected, "Connecting")
                 fleet.client.submit_text(job_text("rigs: [{count: all}]", rounds=20))
-                _wait(swarm.all_in_step, "Spreading the job")
+                _wait(swarm.is_steady, "Spreading the job")
                 small = job_text("rigs: [{gpu: B60, count: 4}]", rounds=20)
                 with ThreadPoolExecutor(10) as submitters:
                     list(submitters.map(fleet.client.submit_text, [small] * _SMALL_JOBS))
@@ -161,11 +161,10 @@ def _enrol(folder: Path, rigs: int) -> dict[str, str]:
 
 
 def _waits(swarm: EnrolledSwarm, since: float) -> list[float]:
-    """A rig that still waits counts too, with its wait so far."""
+    """A rig that still waits counts too, with its wait so far, whenever it asked."""
     now = time.monotonic()
-    waits = [wait for agent in swarm.agents for wait in agent.waits]
-    waits += [(agent.asked_at, now) for agent in swarm.agents if not agent.round]
-    return [given - asked for asked, given in waits if given > since]
+    ended = [given - asked for each in swarm.agents for asked, given in each.waits if asked > since]
+    return ended + [now - agent.asked_at for agent in swarm.agents if not agent.round]
 
 
 def _restart(fleet: LocalFleet, swarm: EnrolledSwarm) -> tuple[_Spell, int]:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from contextlib import closing
 from statistics import median
 
@@ -25,10 +25,12 @@ _TICKS = 30
 _LONGEST_HOLD = 0.25
 
 
-def run(rigs: int = _RIGS) -> list[Row]:
+def run(rigs: int = _RIGS) -> Iterator[Row]:
     # As in the Scheduler's actor.
     gc.set_threshold(20_000, 20, 50)
-    return [_tick(rigs), _submission(rigs // 5), _status(rigs)]
+    yield _tick(rigs)
+    yield _submission(rigs // 5)
+    yield _status(rigs)
 
 
 def _tick(rigs: int) -> Row:

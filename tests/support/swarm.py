@@ -60,8 +60,10 @@ class SimulatedAgent:
 
     async def _one_stream(self):
         stream = BareStream(self.credentials, self._hear)
-        await asyncio.wait_for(stream.open(), SILENCE_LIMIT)
-        self._stream, self._heard_at = stream, time.monotonic()
+        async with self._swarm.handshakes:
+            self._heard_at = time.monotonic()
+            await asyncio.wait_for(stream.open(), SILENCE_LIMIT)
+        self._stream = stream
         beating = asyncio.create_task(self._beat(stream))
         try:
             self.send(rig=self.info)
@@ -145,6 +147,8 @@ class EnrolledSwarm:
         # rigs do not share with their controller.
         self.controller_is_down = False
         self.messages_sent = 0
+        # The agents share a thread, so more at once would hold up the others' heartbeats.
+        self.handshakes = asyncio.Semaphore(100)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._main()), daemon=True)
         self._started = threading.Event()
 
@@ -163,8 +167,10 @@ class EnrolledSwarm:
     def all_connected(self):
         return all(agent.connected_at for agent in self.agents)
 
-    def all_in_step(self):
-        return all(agent.is_in_step for agent in self.agents)
+    def is_steady(self):
+        """Says whether all have begun to work, and all but one in 200 have a round now."""
+        waiting = sum(not agent.round for agent in self.agents)
+        return all(agent.is_in_step for agent in self.agents) and waiting <= len(self.agents) / 200
 
     async def _main(self):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
