@@ -41,4 +41,7 @@ def test_a_line_that_writes_garbage_is_repaired_and_its_largest_context_is_fille
     assert found["failed"] == {"wrong_output": 1}
     assert found["checked"] and found["filled"] > 128
     assert found["largest_context"] == 512 and found["largest_filled"] > 256
+    [pick] = (result for result in report["results"] if result["variant"] == found["pick"])
+    assert pick["checked"]["covers_timed"]
+    assert not any("of context were filled" in caveat for caveat in report["caveats"])
     assert advice["command"] == LINE.removesuffix(" --rope-freq-base 10")

@@ -22,6 +22,8 @@ METHOD = (
 )
 _RUNNERS_UP = 4
 _MOST_RIGS = 4
+# However small a context is, filling it leaves this many tokens for the reply.
+_REPLY_ROOM = 64
 
 
 def summary(say: Speaker, found: TuningResult) -> str:
@@ -109,7 +111,7 @@ def caveats(report: Report) -> Iterator[str]:
             yield f"On {found.rig}: {' '.join(_details(found))}"
         if found.out_of_time:
             yield f"On {found.rig} the budget ended the search, so a larger one may find more."
-        if found.filled and found.context and found.filled < found.context * 0.75:
+        if found.filled and found.context and found.filled < found.context * 0.75 - _REPLY_ROOM:
             yield (
                 f"On {found.rig} only {found.filled:,} of {found.context:,} tokens of context were "
                 "filled. To fill it, name the context in the line and give a larger budget."
@@ -150,4 +152,5 @@ def abridged(report: Report) -> Report:
         or (result.failures and is_telling(result, report.tunings))
     ]
     note = "Only the best settings are shown. The other formats have every one that was tried."
-    return replace(report, results=results, caveats=[*report.caveats, note])
+    hides_one = any((result.rig, result.variant) not in kept for result in timed)
+    return replace(report, results=results, caveats=report.caveats + [note] * hides_one)

@@ -49,7 +49,8 @@ def timed_loads(plan: JobPlan) -> list[CheckLoad]:
 
 def coverage(loads: list[CheckLoad], series: Series) -> Coverage | None:
     """`loads` are the plan's. There is no coverage where no trial gave text."""
-    inspections = [judged.inspection for judged in series.distinct if judged.inspection]
+    trials = [*series.distinct, *series.checked_elsewhere]
+    inspections = [judged.inspection for judged in trials if judged.inspection]
     if not inspections:
         return None
     asked = [reply for each in inspections for reply in each.under_load]

@@ -107,6 +107,8 @@ class Series:
     doubts_reference: bool = False
     quality: Quality | None = None
     ops: OpTests | None = None
+    # Trials of the same settings under another name. How far they were checked counts here too.
+    checked_elsewhere: list[JudgedTrial] = field(default_factory=list)
     # For each check of its replies: the id of the control's trial, and whether on the same weights.
     held_against: tuple[tuple[str, bool], ...] = ()
 

@@ -78,6 +78,7 @@ class TuneStrategy(Strategy):
         for name, series in by_variant.items():
             if full := by_variant.get(name + FULL):
                 series.quality = series.quality or full.quality
+                series.checked_elsewhere = full.ok
         return by_variant
 
     def trials_left(
