@@ -80,6 +80,17 @@ def test_a_revoked_token_stops_the_work_and_the_agent(agent, controller):
     assert not any(child.is_running() for child in children)
 
 
+def test_an_agent_whose_owner_has_left_does_not_tell_them_to_leave(agent, controller):
+    # With so slow a tick, it hears of the revocation before it misses its credentials.
+    agent.start(tuning={"tick": 600})
+    controller.wait_until_asked()
+    (agent.folder / "credentials.json").unlink()
+    controller.revoke()
+
+    assert agent.process.wait(60) == 0
+    assert "has left the fleet" in agent.log and "no longer accepts" not in agent.log
+
+
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stopped_agent_reports_its_trial_before_it_goes(agent, controller, how):
     agent.start(prefix=["env", "--default-signal"])

@@ -62,9 +62,9 @@ def belongings() -> list[Path]:
 
 
 def clear_out() -> None:
-    service.remove()
     # An agent stops when its credentials are gone, so no process need be found and signalled.
     files.path(files.CREDENTIALS).unlink(missing_ok=True)
+    service.remove()
     deadline = time.monotonic() + _TIME_TO_STOP
     while files.agent_is_running():
         if time.monotonic() > deadline:

@@ -19,7 +19,7 @@ from arcfleet_agent.supervisor.spool import Spool
 from arcfleet_agent.supervisor.status import AgentStatus, describe, with_trial
 from arcfleet_agent.supervisor.tuning import Tuning
 from arcfleet_proto.connection import Credentials
-from arcfleet_proto.errors import ArcfleetError
+from arcfleet_proto.errors import ArcfleetError, Refused
 from arcfleet_proto.outcomes import Outcome
 from arcfleet_proto.text import one_line, printable
 from arcfleet_proto.v1.agent_pb2 import FromAgent, Heartbeat, Round, State
@@ -29,6 +29,7 @@ from arcfleet_proto.v1.trial_pb2 import TrialResult, TrialSpec
 _log = logging.getLogger(__name__)
 
 _DRAIN_LIMIT = 2.0
+_LEFT = "this machine has left the fleet"
 _STOPPED = Stop(Outcome.INTERRUPTED, "the agent was stopped", spoils=True)
 
 
@@ -124,7 +125,7 @@ class Supervisor:
             self._review()
             self._save_status()
             await self._tick()
-        _log.info("this machine has left the fleet")
+        _log.info(_LEFT)
 
     async def _survey(self) -> None:
         """Runs apart from `_watch`, which must go on while a card or a disk does not answer."""
@@ -254,6 +255,10 @@ def main(tuning: Tuning) -> int:
             policy = options.policy and options.policy.absolute()
             asyncio.run(_serve(Supervisor(credentials, policy, options.ignore_when, tuning)))
     except (ArcfleetError, OSError) as error:
+        # `arcfleet agent leave` revokes the token just before it removes it.
+        if isinstance(error, Refused) and not files.path(files.CREDENTIALS).exists():
+            _log.info(_LEFT)
+            return 0
         print(f"arcfleet: {printable(str(error))}", file=sys.stderr)
         return error.exit_status if isinstance(error, ArcfleetError) else ArcfleetError.exit_status
     return 0
