@@ -107,5 +107,9 @@ def explain(error: grpc.RpcError, address: str) -> ArcfleetError:
         return Unreachable(f"cannot reach the controller at {address}: {cause}")
     if code == grpc.StatusCode.UNAUTHENTICATED:
         return Refused(details)
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return ArcfleetError(
+            f"the controller at {address} is too old for this: its operator must upgrade it"
+        )
     kinds = (kind for kind, status in STATUS_OF_ERROR.items() if status == code)
     return next(kinds, ArcfleetError)(details)

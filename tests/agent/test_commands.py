@@ -123,6 +123,11 @@ def test_commands_say_when_the_machine_has_not_joined(command, word):
     assert "arcfleet agent join" in command(word, status=3).stderr
 
 
+def test_a_controller_that_lacks_a_call_is_said_to_be_too_old(agent, command):
+    # Like one of version 0.1, the scripted controller gives no results.
+    assert "too old for this" in command("results", status=3).stderr
+
+
 def test_pause_checks_its_options(agent, command, machine):
     for duration in ("soon", "-5m", "0s", "2 GiB"):
         assert "--for" in command("pause", "--for", duration, status=2).stderr
@@ -132,7 +137,7 @@ def test_pause_checks_its_options(agent, command, machine):
     command("pause", "--for", "2H")
     command("pause", "--gpu", "07:00.0")
     assert "0000:07:00.0 until" in command("status").stdout
-    assert "Still paused: all" in command("resume", "--gpu", "0000:07:00.0").stderr
+    assert "paused: the whole rig for" in command("resume", "--gpu", "0000:07:00.0").stderr
     command("resume")
     assert pauses.current() == {}
 

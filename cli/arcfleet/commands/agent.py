@@ -67,7 +67,7 @@ def status(format: str) -> None:
         "rig": credentials.name,
         "controller": now.link_trouble or credentials.address,
         "state": f"{state}: {reason}",
-        "paused": "; ".join(f"{target} {_lasting(pause)}" for target, pause in paused.items()),
+        "paused": "; ".join(_describe_pause(*each) for each in paused.items()),
         "quarantine": saved_fault(),
         "unsent": f"{now.unsent_results} result(s)" if now.unsent_results else "",
     }
@@ -109,8 +109,8 @@ def resume(gpu: str | None, lift_quarantine: bool) -> None:
         note("The quarantine is lifted.")
     else:
         note("Resumed." if ended else "That was not paused.")
-    for target, pause in left.items():
-        note(f"Still paused: {target}, {_lasting(pause)}.")
+    for each in left.items():
+        note(f"Still paused: {_describe_pause(*each)}.")
 
 
 def _describe_trial(trial: dict[str, str]) -> str:
@@ -120,6 +120,10 @@ def _describe_trial(trial: dict[str, str]) -> str:
         "{variant} of the job {job}, for {submitter} ({phase})\n"
         "            {engine} with {model}".format_map(trial)
     )
+
+
+def _describe_pause(target: str, pause: pauses.Pause) -> str:
+    return f"{'the whole rig' if target == pauses.WHOLE_RIG else target} {_lasting(pause)}"
 
 
 def _lasting(pause: pauses.Pause) -> str:
@@ -135,4 +139,4 @@ def _card(written: str, *also: str) -> str:
         if known in (address, f"0000:{address}"):
             return known
     cards = f"this machine has {', '.join(present)}" if present else "this machine has none"
-    raise BadInput(f"--gpu: there is no Intel card at {written!r}; {cards}")
+    raise BadInput(f"--gpu: there is no card at {written!r}; {cards}")

@@ -11,7 +11,6 @@ from arcfleet_agent import files
 from arcfleet_controller.reports.endings import OWN_FORMATS
 from arcfleet_proto import metrics, units
 from arcfleet_proto.connection import explain
-from arcfleet_proto.errors import ArcfleetError
 from arcfleet_proto.v1.agent_pb2 import OwnResultsRequest
 from arcfleet_proto.v1.agent_pb2_grpc import FleetStub
 
@@ -62,6 +61,4 @@ def _ask(request: OwnResultsRequest) -> str:
             call = FleetStub(channel).GetOwnResults
             return call(request, metadata=credentials.metadata, timeout=_CALL_TIMEOUT).text
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                raise ArcfleetError("the controller is too old to give a rig its results") from None
             raise explain(error, credentials.address) from error
