@@ -93,6 +93,11 @@ def test_the_report_says_what_was_checked_and_how_little_by_an_older_agent():
     assert any(each.startswith(little) for each in caveats)
     alone = run_job(make_plan("v", probes=probes), lambda *_: ok(replies=replies["old"]))
     assert "passed the check on short prompts only" in alone.answer[0]
+    short = run_job(
+        make_plan("v", probes=[{"serve": {"streams": [1]}}]), lambda *_: ok(replies=replies["old"])
+    )
+    [said] = (each for each in short.caveats if "on short prompts only" in each)
+    assert "The job times" not in said
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def caveats(report: Report, rigs: SeriesByRig, runs_every_variant: bool) -> Iter
         yield f"The output of {listed(unchecked)} was not checked."
     yield from what_was_checked(results, name_control=runs_every_variant)
     if disturbed := sum(bool(t.disturbances) for t in report.trials if t.outcome == Outcome.OK):
-        yield f"The figures include {counted(disturbed, 'disturbed trial')}: see the warnings."
+        yield f"The figures include {counted(disturbed, 'disturbed trial')}: see the notes."
     yield from (text for text in tasks_not_run(report) if text not in report.answer)
     statuses = {status for r in results for task in r.tasks for status in task.statuses}
     if statuses - {TaskStatus.NOT_RUN} == {TaskStatus.PASSED}:

@@ -52,7 +52,8 @@ def _sentence(who: str, checked: Coverage, name_control: bool) -> str:
         sentence += f", against {checked.control}{'' if fully else ' on the shorter prompts'}"
     elif name_control:
         sentence += ", with no control on the same weights"
-    if checked.covers_timed:
+    # A job that times one stream of short prompts asks no more than the short questions do.
+    if checked.covers_timed or (checked.timed_prompt_tokens, checked.timed_streams) == (0, 1):
         return f"{sentence}."
     if checked.streams and not checked.prompt_tokens:
         return f"{sentence}. The server does not count tokens, so the length is unknown."
