@@ -1,15 +1,22 @@
 """What version 0.1 stored. The samples never change; every later version must open them whole."""
 
 import gzip
+import shutil
 from contextlib import closing
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from arcfleet.main import main
 from arcfleet_agent.policy.file import read_policy
 from arcfleet_controller import analysis_tasks
+from arcfleet_controller.certificate import load_identity
 from arcfleet_controller.store import job_queries, rig_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.connection import Credentials
+from arcfleet_proto.home import agent_dir, controller_dir, database_file
 from tests.scheduling.world import Agent, World
+from tests.support.manual import commands
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "store"
 
@@ -39,3 +46,19 @@ def test_its_credentials_and_its_policy_open():
     credentials = Credentials.load(SAMPLES / "credentials-0.1.json")
     assert (credentials.address, credentials.name) == ("fleet.example.org:7443", "b70-desk")
     assert read_policy(SAMPLES / "policy-0.1.yaml").keep_free_ram == 2 << 30
+
+
+def test_the_manuals_upgrade_commands_work_on_its_home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load_identity(controller_dir())
+    database_file().write_bytes(gzip.decompress((SAMPLES / "ended-0.1.sqlite.gz").read_bytes()))
+    agent_dir().mkdir()
+    shutil.copy(SAMPLES / "credentials-0.1.json", agent_dir() / "credentials.json")
+    said = ""
+    for words in [*commands("upgrading.md"), ["status", "1"]]:
+        if words[0] == "restore":
+            controller_dir().rename(tmp_path / "moved")
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        said += result.output
+    assert all(part in said for part in ("Saved", "b70-desk", "Restored", "Job 1"))
