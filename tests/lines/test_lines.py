@@ -127,6 +127,10 @@ def test_a_build_that_cannot_offload_is_named(tmp_path):
     assert "built for the CPU alone" in compare("llama-server -m qwen.gguf -ngl 99").stderr
 
 
+def test_offloading_with_no_card_is_said_to_do_nothing():
+    assert "have no effect" in compare("llama-server -m qwen.gguf -ngl 99", "--gpus", "0").stderr
+
+
 def test_a_vllm_line_keeps_its_json_and_its_lists():
     config = '{"method": "mtp", "num_speculative_tokens": 2}'
     line = f"vllm serve Qwen/Qwen3-8B --speculative-config '{config}' --cudagraph-capture-sizes 1 2"

@@ -133,13 +133,15 @@ class LocalSetup:
         return settings | {"args": args, "env": env}
 
     def _engine(self, line: LaunchLine) -> dict[str, str]:
-        engine = line.engine
+        engine, has_card = line.engine, self.release_backend != Backend.CPU
+        offloads = engine.offloads(line.value)
+        if offloads and not has_card:
+            self._note("With no card in use, the flags that offload to one have no effect.")
         if program := program_of(line):
             own = {"type": engine.name, "path": str(program)}
-            has_card = self.release_backend != Backend.CPU
             if backend := engine.backend_of(program) if has_card else Backend.CPU:
                 own["backend"] = str(backend)
-            if engine.backend_of(program) == Backend.CPU and engine.offloads(line.value):
+            if offloads and has_card and backend == Backend.CPU:
                 self._note(f"{program} was built for the CPU alone, so it offloads nothing.")
             return {"type": engine.name, **self._own_engine(program.name, own)}
         if "/" in line.program or "release" not in engine.sources:
