@@ -1,5 +1,6 @@
 """The manual's commands, job files, policies and links."""
 
+import importlib
 import os
 import re
 import subprocess
@@ -11,7 +12,18 @@ from arcfleet.main import main
 from arcfleet_agent.policy.file import read_policy
 from arcfleet_controller.spec.plan import read_plan
 from tests.simulation.repository import make_repository
-from tests.support.manual import PAGES, POLICY_PAGES, ROOT, commands_in, examples
+from tests.support.manual import CLAIMED, PAGES, POLICY_PAGES, ROOT, commands, commands_in, examples
+
+# How the commands that no test runs begin, and why none does.
+NOT_RUN = {
+    "make test": "These run the tests, as .ci/run does.",
+    "make demo": "It takes several minutes.",
+    "make simulate": "It sets up .venv, and then runs a command that is tested.",
+    "pipx ": "It changes the user's home. tools/test_wheel.py tests what it would install.",
+    "sudo apt install ": "It changes the machine.",
+    "systemctl --user ": "No test may reach the real service manager.",
+    "docker compose ": "It needs Docker's daemon and the images.",
+}
 
 
 def blocks(language):
@@ -46,14 +58,33 @@ def test_every_yaml_block_is_a_whole_job_or_policy(page, text, tmp_path):
 
 
 def test_every_command_parses():
-    texts = [block.values[1] for block in blocks("sh")]
     unit = (ROOT / "deploy" / "arcfleet-controller.service").read_text()
-    commands = [
-        words for text in [*texts, unit.split("ExecStart=")[1]] for words in commands_in(text)
-    ]
-    assert len(commands) > 30
-    for words in commands:
+    found = [*commands_in(re.search(r"ExecStart=\S*/(.*)", unit)[1])]
+    found += [words for page in PAGES for words in commands(page.name) if words[0] == "arcfleet"]
+    assert len(found) > 30
+    for _, *words in found:
         parse(words)
+
+
+def test_every_command_is_run_by_a_test():
+    for file in (ROOT / "tests").glob("*/*.py"):
+        if re.search(r"\bclaim\(.*\.md", file.read_text()):
+            importlib.import_module(f"tests.{file.parent.name}.{file.stem}")
+    left = [
+        (page.name, " ".join(words))
+        for page in PAGES
+        for words in commands(page.name)
+        if words not in CLAIMED
+    ]
+    assert [each for each in left if not each[1].startswith(tuple(NOT_RUN))] == []
+    assert [start for start in NOT_RUN if not any(line.startswith(start) for _, line in left)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_command_hides_in_another_kind_of_block(page):
+    assert not re.search(
+        r"^ +```sh|^ *```(bash|shell|console)|^    arcfleet ", page.read_text(), re.M
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,6 +11,12 @@ from tests.support import manual
 from tests.support.commands import arcfleet
 
 _JOBS = manual.ROOT / "jobs"
+_BISECTION = manual.claim("simulation.md", "arcfleet submit jobs/b70-mtp-bisect.yaml")
+_CROSS_HARDWARE = manual.claim("simulation.md", "arcfleet submit jobs/cross-hardware.yaml")
+_QUANTS = manual.claim("quality.md", "arcfleet submit jobs/b70-quants.yaml")
+_SPEED_CHECK = manual.claim("pull-requests.md", "arcfleet pr 123 check.yaml")
+_COMMENT = manual.claim("pull-requests.md", "arcfleet pr https://")
+_KERNELS = manual.claim("kernels.md", "arcfleet pr 123 jobs/pull-request-ops.yaml")
 # Whichever test comes first may wait for nearly all of the jobs.
 MARKS = [pytest.mark.slow, pytest.mark.timeout(1500)]
 _SMALL_HOST = """
@@ -85,23 +91,24 @@ class Runs:
         return self._shipped("b60-graph-vs-eager")
 
     def quants(self):
-        return self._shipped("b70-quants")
+        return self._as_documented(_QUANTS, "b70-quants")
 
     def pull_request(self):
-        """Its truth is the comment that the command printed."""
-        return self._pull_request("jobs/pull-request-ops.yaml", manual.ROOT, "pull-request-ops", 1)
+        """Its truth is what the two commands printed. The second finds its builds made."""
+        runs = [self._as_documented(c, "pull-request-ops", status=1) for c in (_KERNELS, _COMMENT)]
+        return Run(runs[1].report, runs[1].text, [run.truth for run in runs])
 
     def pull_request_speed(self):
         folder, name = self._fleet.local.home, "pull-request-speed"
         job = manual.job_files()["pull-request-check"].replace("pull-request-check", name)
         (folder / "check.yaml").write_text(f"{job}rigs: [B70]\nrounds: 2\n")
-        return self._pull_request("check.yaml", folder, name, 0)
+        return self._as_documented(_SPEED_CHECK, name, cwd=folder)
 
     def deep_context(self):
         return self._shipped("b70-deep-context")
 
     def cross_hardware(self):
-        return self._as_documented("cross-hardware")
+        return self._as_documented(_CROSS_HARDWARE, "cross-hardware")
 
     def commit_guilty(self):
         with self._guilty("commit"):
@@ -117,7 +124,9 @@ class Runs:
 
     def bisection(self):
         with self._guilty("commit"):
-            return self._as_documented("b70-mtp-bisect", self._fleet.repository, status=1)
+            return self._as_documented(
+                _BISECTION, "b70-mtp-bisect", self._fleet.repository, status=1
+            )
 
     def manual(self):
         """Its truth is the run of each job file in the manual."""
@@ -191,16 +200,11 @@ class Runs:
     def _shipped(self, name, truth=None):
         return self._wait(self._fleet.client.submit(_JOBS / f"{name}.yaml"), truth)
 
-    def _as_documented(self, name, truth=None, status=0):
-        """By the command that the simulation's page gives."""
-        [words] = (w for w in manual.commands("simulation.md") if f"jobs/{name}.yaml" in w)
-        arcfleet(*words, home=self._fleet.local.home, status=status, cwd=manual.ROOT)
-        return self._wait(next(j for j in self._fleet.client.jobs() if j.name == name), truth)
-
-    def _pull_request(self, file, folder, name, status):
-        [words] = (w for w in manual.commands("pull-requests.md") if file in w)
-        done = arcfleet(*words, home=self._fleet.local.home, status=status, cwd=folder)
-        return self._wait(self._fleet.client.status(name), done.stdout)
+    def _as_documented(self, claimed, name, truth=None, status=0, cwd=_JOBS.parent):
+        """By the manual's command. Unless it is given, the truth is what that printed."""
+        [words] = claimed
+        done = arcfleet(*words, home=self._fleet.local.home, status=status, cwd=cwd)
+        return self._wait(self._fleet.client.status(name), truth or done.stdout)
 
     def _wait(self, job, truth=None):
         client = self._fleet.client

@@ -10,11 +10,12 @@ from arcfleet.local import LocalFleet
 from tests.simulation.machine import dual_b60
 from tests.simulation.rigs import cpu_rig
 from tests.support.commands import arcfleet
-from tests.support.manual import ROOT, commands, examples
+from tests.support.manual import ROOT, claim, examples
 
-PAGES = ("first-job", "reports", "judging", "jobs", "hardware", "volunteering", "operating")
 # These run until they are stopped, so test_readme.py has them. `compare` needs a real engine.
-ELSEWHERE = (["serve"], ["agent", "run"], ["compare"])
+ELSEWHERE = ("arcfleet serve", "arcfleet agent run", "arcfleet compare")
+PAGES = "first-job reports judging jobs hardware volunteering upgrading operating"
+COMMANDS = {page: claim(f"{page}.md", but=ELSEWHERE) for page in PAGES.split()}
 JOB = """
 name: flash
 engine: {local: stand-in}
@@ -57,20 +58,22 @@ def test_the_manuals_commands_work(tmp_path, monkeypatch):
             }
             return [blanks[word]() if word in blanks else word for word in words]
 
-        for page in PAGES:
-            home = fleet.home if page == "operating" else tmp_path / "home"
+        for page, commands in COMMANDS.items():
+            home = fleet.home if page in ("operating", "upgrading") else tmp_path / "home"
             # The page's other commands need the job that this one deletes.
-            for words in sorted(commands(f"{page}.md"), key=lambda words: words[0] == "delete"):
-                if words == ["agent", "results", "7"]:
+            for words in sorted(commands, key=lambda words: words[0] == "delete"):
+                if words == ["agent", "status"] and page == "upgrading":
+                    arcfleet(*words, home=fleet.rig_home(one.name), env=one.env)
+                elif words == ["agent", "results", "7"]:
                     # This volunteer has had no part in any job.
                     arcfleet(*words, env=volunteer.env(), status=2)
                 elif words[0] == "run":
                     arcfleet(*words, "--policy", one.policy, env=one.env)
                 elif words[0] == "restore":
-                    arcfleet(*words, home=tmp_path / "empty")
-                elif words[0] == "agent" and words[:2] not in ELSEWHERE:
+                    arcfleet(*words, home=tmp_path / f"restored-{page}")
+                elif words[0] == "agent":
                     arcfleet(*filled_in(words), env=volunteer.env())
-                elif words[:1] not in ELSEWHERE and words[0] != "agent":
+                else:
                     arcfleet(*filled_in(words), home=home)
             if page == "first-job":
                 program = [sys.executable, "-c", *examples(f"{page}.md", "python")]

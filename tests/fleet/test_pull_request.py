@@ -25,7 +25,9 @@ def test_the_comment_names_the_cards_that_it_breaks(pull_request):
         "B70": "newly_broken",
         "B60": "unchanged",
     }
-    shown = pull_request.truth.partition("<details>")[0]
+    text, comment = pull_request.truth
+    assert "Pull request 123: newly broken on B390 and B70; unchanged on B60." in text
+    shown = comment.partition("<details>")[0]
     assert shown.startswith("**Pull request 123: newly broken on B390 and B70; unchanged on B60.**")
     assert "| B70 | **newly broken** | breaks 2 kernel tests |" in shown and "Simulated" in shown
 

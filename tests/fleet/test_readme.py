@@ -18,10 +18,14 @@ from arcfleet_proto.local_controller import pages_address
 from tests.simulation.fleet import SPED_UP, simulated_sources
 from tests.simulation.rigs import Rig
 from tests.support.commands import arcfleet, command_line
-from tests.support.manual import ROOT, commands
+from tests.support.manual import ROOT, claim
 from tests.support.processes import running
 from tests.support.waiting import until
 from tests.system.namespace import run_with_only_loopback
+
+# tests/tools/test_compare.py runs `compare`, on real llama.cpp.
+README = claim("README.md", but="arcfleet compare")
+OPERATORS = claim("operating.md", "arcfleet serve")
 
 
 @pytest.mark.slow
@@ -37,8 +41,7 @@ def in_the_background(words, env=None):
 
 
 def follow_the_readme(folder, stack):
-    # The first is `compare`, which tests/tools/test_compare.py runs on real llama.cpp.
-    _, run, serve, invite, join, agent, submit = commands("README.md")
+    run, serve, invite, join, agent, submit = README
     os.environ.update(simulated_sources(folder, stack)[1])
     rigs = {}
     for kind in ("b390", "b60", "b70"):
@@ -59,10 +62,10 @@ def follow_the_readme(folder, stack):
 
 
 def serve_as_an_operator():
-    serve, invite, *_ = commands("operating.md")
+    [serve] = OPERATORS
     with in_the_background(serve):
         until(lambda: pages_address(controller_dir()), "the controller", 240)
-        assert Invite.parse(arcfleet(*invite).stdout.split()[-1]).address == serve[-1]
+        assert Invite.parse(arcfleet("invite").stdout.split()[-1]).address == serve[-1]
 
 
 def main(folder):

@@ -15,7 +15,9 @@ from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_controller.web import pages
 from arcfleet_proto.home import database_file
+from tests.support.manual import claim
 
+DOCUMENTED = claim("compare.md", "arcfleet import")
 HEADER = """\
 | model         |     size | params | backend | ngl | fa |  test |  t/s |
 | ------------- | -------: | -----: | ------- | --: | -: | ----: | ---: |
@@ -164,6 +166,15 @@ def test_a_file_with_no_result_says_why_and_nothing_is_kept(text, why, tmp_path)
     (tmp_path / "good.md").write_text(HEADER + row())
     assert why in command("import", str(tmp_path / "good.md"), "-", input=text, status=2).stderr
     assert not database_file().exists()
+
+
+def test_the_manuals_commands_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bench.json").write_text(json.dumps([record()]))
+    (tmp_path / "issue-comment.md").write_text(f"I get this:\n{VULKAN}{HEADER}{row()}")
+    (tmp_path / "table.md").write_text(HEADER + row(speed="61.00 ± 0.40"))
+    two_files, named_card = (command(*words).stdout for words in DOCUMENTED)
+    assert "B60" in two_files and "B580" in two_files and "B70" in named_card
 
 
 def test_rows_without_a_header_are_read_by_their_shape():

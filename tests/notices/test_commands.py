@@ -12,7 +12,7 @@ from arcfleet.main import main
 from arcfleet_proto.connection import enrol
 from arcfleet_proto.invites import Invite
 from tests.support.http import fetch
-from tests.support.manual import commands, examples
+from tests.support.manual import claim, examples
 from tests.support.target import SECRET, mock_target
 from tests.support.waiting import until
 from tests.system.in_process import controller_in_process
@@ -20,6 +20,7 @@ from tests.tracking.scripted import SPEED, ScriptedRig, Upstream, track_text
 from tests.web.scraping import scrape, values
 
 pytestmark = pytest.mark.slow
+DOCUMENTED = claim("tracking.md")
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def scene(tmp_path, monkeypatch):
 def test_the_manuals_commands_work(scene, tmp_path):
     [text] = examples("tracking.md", "yaml")
     (tmp_path / "nightly.yaml").write_text(re.sub("model: .*", "model: local:m.gguf", text))
-    said = [scene.arcfleet(*words).stdout for words in commands("tracking.md")]
+    said = [scene.arcfleet(*words).stdout for words in DOCUMENTED]
     assert "every day, and tells maintainers" in said[0]
     assert re.search(r"UTC, with job \d+\.", " ".join(said[3].split()))
     assert all(f"{scene.upstream.commits[0][:12]} is safe on " in text for text in said[1:4])

@@ -14,10 +14,12 @@ import psutil
 import pytest
 
 from tests.support.http import fetch
+from tests.support.manual import claim
 from tests.support.processes import all_gone
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
+DOCUMENTED = claim("simulation.md", ".venv/bin/python")
 
 
 def absence(address):
@@ -25,7 +27,8 @@ def absence(address):
 
 
 def test_it_says_how_to_reach_the_fleet_outlives_an_agent_and_leaves_nothing_behind():
-    argv, root = [sys.executable, "-m", "tests.simulation"], Path(__file__).parents[2]
+    [words] = DOCUMENTED
+    argv, root = [sys.executable, *words], Path(__file__).parents[2]
     with subprocess.Popen(argv, cwd=root, stdout=subprocess.PIPE, text=True) as simulation:
         try:
             welcome = "".join(takewhile(lambda line: "Ctrl-C" not in line, simulation.stdout))
@@ -46,10 +49,10 @@ def test_it_says_how_to_reach_the_fleet_outlives_an_agent_and_leaves_nothing_beh
     assert simulation.returncode == 0
     assert "http://127.0.0.1:" in welcome
     assert {rig["name"] for rig in json.loads(rigs)} == {
-        "sim-b390",
         "sim-b60",
         "sim-b70",
-        "sim-h100",
+        "sim-b70-2",
+        "sim-b70-3",
     }
     assert not Path(home).parent.exists()
     assert all_gone(psutil.wait_procs(started, 30)[1])

@@ -2,11 +2,14 @@
 
 import re
 import shlex
+from itertools import groupby, takewhile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 POLICY_PAGES = ("policy.md", "volunteering.md")
+# Every command that a test has claimed, with its program.
+CLAIMED = set()
 
 
 def examples(name, language):
@@ -15,12 +18,30 @@ def examples(name, language):
 
 
 def commands_in(text):
-    lines = re.findall(r"^\W*(?:\S*/)?arcfleet (.*)", text.replace("\\\n", " "), re.MULTILINE)
-    return [shlex.split(re.split(r" [>|&]", line)[0], comments=True) for line in lines]
+    """Gives each command's words, less comments and redirections."""
+    for line in text.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        for is_joint, command in groupby(words, lambda word: word in ("|", "&&", "||", ";", "&")):
+            if not is_joint:
+                yield tuple(takewhile(lambda word: not word.startswith(">"), command))
 
 
 def commands(name):
-    return commands_in("".join(examples(name, "sh")))
+    return list(commands_in("".join(examples(name, "sh"))))
+
+
+def claim(name, beginning="arcfleet", but=()):
+    """Gives the arguments of the page's commands that begin so, all of which the caller must run.
+
+    Call it when the test's module is imported: test_docs.py then sees what no test has claimed.
+    """
+    found = [
+        words
+        for words in commands(name)
+        if (line := " ".join(words)).startswith(beginning) and not line.startswith(but)
+    ]
+    CLAIMED.update(found)
+    return [list(words[1:]) for words in found]
 
 
 def job_files():

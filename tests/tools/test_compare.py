@@ -13,9 +13,11 @@ import pytest
 from arcfleet_agent.engines.endpoint import free_port
 from tests.support import real
 from tests.support.commands import arcfleet, arcfleet_json, command_line
-from tests.support.manual import commands
+from tests.support.manual import claim
 from tests.support.processes import running
 from tests.support.waiting import until
+
+FIRST_COMMAND = claim("README.md", "arcfleet compare")
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +29,7 @@ def desk(tmp_path, monkeypatch):
 
 
 def test_it_ends_with_a_line_that_runs_as_printed():
-    words = commands("README.md")[0]
-    assert words == commands("first-job.md")[0] == commands("compare.md")[0]
+    [words] = FIRST_COMMAND
     # Beside other tests, threads that wait for each other are many times slower than one.
     done = arcfleet(*words, "--rounds", "1", "--prompt-tokens", "64", "--vary", "t=1")
     winner = done.stdout.splitlines()[-1]

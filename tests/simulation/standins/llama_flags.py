@@ -55,6 +55,7 @@ SERVER = _table(
 --host =127.0.0.1
 --port =8080
 --api-key =
+--hf-repo -hf =
 --alias -a =
 --verbosity --log-verbosity -lv =3
 --log-colors =auto
