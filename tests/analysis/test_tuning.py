@@ -41,6 +41,15 @@ def test_the_trials_to_come_fit_in_the_budget():
     assert next_of(plan, [first]).trials_left == 19
 
 
+@pytest.mark.parametrize(
+    ("vary", "said"),
+    [("{}", "no other setting was tried"), ("{poll: [0]}", "the one other setting that was tried")],
+)
+def test_a_small_search_claims_no_more_than_it_tried(vary, said):
+    _, report = tune(section=f"{{keep: [ncmoe, ub, fa, ctk, t, spec-type], vary: {vary}}}")
+    assert said in report.answer[0]
+
+
 def test_it_climbs_to_the_edge_of_a_memory_cliff_and_recommends_that():
     def start(args, order):
         fits = int(args.get("ncmoe", 0)) >= 2

@@ -40,6 +40,10 @@ def summary(say: Speaker, found: TuningResult) -> str:
     if found.state == TuningState.UNCONFIRMED and found.confirmation:
         rival = f"{found.confirmation.variant} led the search, but was not shown to be better"
         return f"{where}, keep your line: {rival}; {_gain(found)}."
+    if found.tried == 1:
+        return f"{where}, keep your line: no other setting was tried."
+    if found.tried == 2:
+        return f"{where}, your line is already as good as the one other setting that was tried."
     others = counted(found.tried - 1, "other setting")
     return f"{where}, your line is already as good as any of the {others} that were tried."
 
