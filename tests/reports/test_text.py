@@ -5,6 +5,7 @@ from rich.cells import cell_len
 
 from arcfleet_controller.analysis.comparisons import Basis, Comparison, Reason
 from arcfleet_controller.reports.blocks import Cell, Section, Table
+from arcfleet_controller.reports.tables import ratio_text
 from arcfleet_controller.reports.text import report_text, section_text
 from tests.reports.samples import HOSTILE, METRIC, sample_report
 
@@ -108,3 +109,7 @@ def test_a_verdict_with_no_value_comes_before_its_detail():
     table = Table([Cell("card"), Cell("state")], [row])
     text = section_text("A track", Section("", [table]))
     assert "B70 broken it crashes" in " ".join(text.split())
+
+
+def test_an_enormous_interval_stays_short():
+    assert ratio_text(0.91, 3e-41, 2e40) == "0.91× (under 0.001–over 1000)"

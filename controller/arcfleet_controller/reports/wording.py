@@ -34,6 +34,9 @@ def percent(share: float) -> str:
 
 def times(ratio: float) -> str:
     """Gives a figure more near 1, where an interval that excludes 1 must be seen to."""
+    # A few noisy pairs can give an interval whose ends have dozens of digits.
+    if not 0.001 <= ratio <= 1000:
+        return "over 1000" if ratio > 1 else "under 0.001"
     if abs(ratio - 1) < 0.01:
         return f"{ratio:.3f}"
     return f"{ratio:.2f}" if 0.1 <= ratio < 10 else figures(ratio)
