@@ -16,9 +16,10 @@ from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_proto.connection import Credentials
 from arcfleet_proto.home import agent_dir, controller_dir, database_file
 from tests.scheduling.world import Agent, World
-from tests.support.manual import commands
+from tests.support.manual import claim
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "store"
+UPGRADE = claim("upgrading.md")
 
 
 def test_the_database_of_a_demo_caught_in_mid_round_opens_and_its_job_goes_on(tmp_path):
@@ -55,7 +56,7 @@ def test_the_manuals_upgrade_commands_work_on_its_home(tmp_path, monkeypatch):
     agent_dir().mkdir()
     shutil.copy(SAMPLES / "credentials-0.1.json", agent_dir() / "credentials.json")
     said = ""
-    for words in [*commands("upgrading.md"), ["status", "1"]]:
+    for words in [*UPGRADE, ["status", "1"]]:
         if words[0] == "restore":
             controller_dir().rename(tmp_path / "moved")
         result = CliRunner().invoke(main, words, catch_exceptions=False)

@@ -155,7 +155,7 @@ def two_cards_of_which_it_breaks_one():
         tests = OpTests(operations=[counts], faults=faults, passed=passed)
         return on(rig, ended("ok", ops=tests, metrics={"ops_failed": len(faults)}), rig)
 
-    plan = plan_of("name: job\nmeasure: [ops]\n")
+    plan = plan_of("name: job\nengine: {git: o/r, backend: vulkan}\nmeasure: [ops]\n")
     return plan, run_job(plan, play, ("B60", "B70"))
 
 
