@@ -1,5 +1,7 @@
 """The `arcfleet` command. A subcommand is imported only when it runs, so that help is instant."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -112,3 +114,7 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="arcfleet")
 def main() -> None:
     """Run LLM benchmark and correctness jobs on a fleet of Intel Arc machines."""
+    # Imports make many objects that live for good. Searching them for garbage, as they are made
+    # and again at the exit, would take a fifth of a short command's time.
+    gc.set_threshold(20_000, 20, 50)
+    atexit.register(gc.freeze)

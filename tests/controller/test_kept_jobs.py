@@ -15,6 +15,7 @@ from arcfleet_controller.store import result_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.view import ResultsQuery
 from arcfleet_proto.home import database_file
+from tests.support.commands import arcfleet
 
 SAMPLE = Path(__file__).parents[1] / "samples/store/database-0.1.sqlite.gz"
 
@@ -39,6 +40,12 @@ def command(*words, status=0):
     done = CliRunner().invoke(main, words, catch_exceptions=False)
     assert done.exit_code == status, done.output
     return done
+
+
+def test_printing_a_kept_report_imports_neither_the_job_language_nor_ray(finished_run):
+    said = arcfleet("report", keep(finished_run), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert "sqlalchemy" in imported and not imported & {"pydantic", "alembic", "jinja2", "ray"}
 
 
 def test_a_kept_job_is_read_with_no_controller(finished_run):

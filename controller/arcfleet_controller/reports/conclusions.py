@@ -14,7 +14,7 @@ from arcfleet_controller.analysis.statistics.estimates import ALPHA, from_level
 from arcfleet_controller.reports import tuning
 from arcfleet_controller.reports.plain_words import DID, amount, noun, verb
 from arcfleet_controller.reports.wording import counted, listed, percent, spoken
-from arcfleet_controller.spec.tracks import link_of
+from arcfleet_controller.spec.addresses import link_of
 from arcfleet_controller.strategies.base import Conclusions, Strategy
 from arcfleet_controller.strategies.bisect import MOST_TRIALS, BisectStrategy
 from arcfleet_controller.strategies.compare import CompareStrategy

@@ -4,9 +4,10 @@ import re
 from urllib.parse import parse_qs, unquote
 
 from arcfleet_controller.spec.mistakes import OWN_MODEL
-from arcfleet_proto.names import DIGEST
+from arcfleet_proto.engines import DEFAULT_REPOSITORY
+from arcfleet_proto.names import DIGEST, repository_url
 from arcfleet_proto.text import one_line
-from arcfleet_proto.v1.trial_pb2 import Model
+from arcfleet_proto.v1.trial_pb2 import Engine, Model
 
 LATEST = "latest"
 PREVIOUS = "previous"
@@ -120,3 +121,12 @@ def image_parts(text: str) -> dict[str, str]:
 def image(text: str) -> str:
     image_parts(text)
     return text
+
+
+def link_of(engine: Engine) -> str:
+    """Gives the page of a pinned engine's commit or release, if it has one."""
+    if engine.commit:
+        return f"{repository_url(engine.git).removesuffix('.git')}/commit/{engine.commit}"
+    if engine.release:
+        return f"{repository_url(DEFAULT_REPOSITORY)}/releases/tag/{engine.release}"
+    return ""

@@ -2,8 +2,6 @@
 
 from arcfleet_controller.spec import addresses, model, pins
 from arcfleet_proto.documents import Lines
-from arcfleet_proto.engines import DEFAULT_REPOSITORY
-from arcfleet_proto.names import repository_url
 from arcfleet_proto.text import NAME
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 from arcfleet_proto.v1.trial_pb2 import Engine
@@ -32,15 +30,6 @@ def follows(engine: Engine) -> str:
     if engine.git:
         return pins.ref_key(engine.git, engine.ref)
     return engine.release or engine.image or f"local:{engine.local}"
-
-
-def link_of(engine: Engine) -> str:
-    """Gives the page of a pinned engine's commit or release, if it has one."""
-    if engine.commit:
-        return f"{repository_url(engine.git).removesuffix('.git')}/commit/{engine.commit}"
-    if engine.release:
-        return f"{repository_url(DEFAULT_REPOSITORY)}/releases/tag/{engine.release}"
-    return ""
 
 
 def lineage(engine: Engine) -> tuple[str, ...]:

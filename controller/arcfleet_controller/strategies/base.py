@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from arcfleet_controller.analysis.comparisons import Comparison, Design, Disagreement
 from arcfleet_controller.analysis.kind_comparisons import KindComparison
@@ -23,11 +23,13 @@ from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.change_point import Bisection
 from arcfleet_controller.analysis.tuning import TuningResult
 from arcfleet_controller.strategies.recap import NO_RECAP, Counts
-from arcfleet_proto.documents import Lines
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
 from arcfleet_proto.v1.trial_pb2 import Engine, Probe
+
+if TYPE_CHECKING:
+    from arcfleet_proto.documents import Lines
 
 _FINAL = frozenset({Outcome.SKIPPED, Outcome.BUILD_FAILED, Outcome.HOST_DOWN})
 _ATTEMPTS = 3
@@ -87,7 +89,7 @@ class Strategy(ABC):
     @abstractmethod
     def applies_to(plan: JobPlan) -> bool: ...
 
-    def complete_plan(self, metrics: list[str], lines: Lines) -> None:  # noqa: B027
+    def complete_plan(self, metrics: list[str], lines: "Lines") -> None:  # noqa: B027
         """Checks and completes its section of a plan that was just read. Raises BadInput."""
 
     def expand(self, versions: VersionLookup) -> Iterable[Variant]:

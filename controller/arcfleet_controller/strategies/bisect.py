@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from arcfleet_controller.analysis.output_check.output import (
     JudgedTrial,
@@ -16,14 +17,15 @@ from arcfleet_controller.analysis.statistics import change_point
 from arcfleet_controller.analysis.statistics.change_point import Bisection, DeadEnd, SearchState
 from arcfleet_controller.analysis.statistics.estimates import ALPHA, estimate
 from arcfleet_controller.spec import addresses
-from arcfleet_controller.spec.variants import find
 from arcfleet_controller.strategies.base import Conclusions, Strategy, VersionLookup, can_run
-from arcfleet_proto.documents import Lines
 from arcfleet_proto.engines import DEFAULT_ENGINE
 from arcfleet_proto.metrics import describe
 from arcfleet_proto.outcomes import COUNTED, Outcome
 from arcfleet_proto.states import Verdict
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
+
+if TYPE_CHECKING:
+    from arcfleet_proto.documents import Lines
 
 _WATCHED_OUTCOMES = sorted(map(str, COUNTED))
 _NAME_LENGTH = 12
@@ -47,7 +49,10 @@ class BisectStrategy(Strategy):
     def applies_to(plan: JobPlan) -> bool:
         return plan.HasField("bisect")
 
-    def complete_plan(self, metrics: list[str], lines: Lines) -> None:
+    def complete_plan(self, metrics: list[str], lines: "Lines") -> None:
+        # Here, so that reviews and reports do without pydantic.
+        from arcfleet_controller.spec.variants import find
+
         variants, bisect = self.plan.variants, self.plan.bisect
         if len(variants) > 1 or not variants[0].timed:
             cause = "its commits are the variants, so the job can have no other variants or sweeps"

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from arcfleet_controller.spec import model, tracks
+from arcfleet_controller.spec import addresses, model, tracks
 from arcfleet_controller.spec.plan import read_plan
 from arcfleet_controller.tracking.history import Version
 from arcfleet_controller.tracking.runs import JobOrder, Purpose, TrackRun
@@ -24,7 +24,7 @@ def version_of(engine: Engine, subject: str = "") -> Version:
     if not whole:
         return Version(tracks.follows(engine), tracks.follows(engine))
     name = whole.removeprefix("sha256:")[:_NAME_LENGTH]
-    return Version(whole, name, tracks.link_of(engine), subject)
+    return Version(whole, name, addresses.link_of(engine), subject)
 
 
 class TrackFile:

@@ -4,6 +4,7 @@ Start with `progress.py` for the stages. `settings.py` says what may be tried.
 """
 
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
 
 from arcfleet_controller.analysis.comparisons import Design
 from arcfleet_controller.analysis.output_check.output import SeriesByRig, SeriesByVariant, judge
@@ -16,10 +17,12 @@ from arcfleet_controller.strategies.tune import settings
 from arcfleet_controller.strategies.tune.progress import TuningProgress
 from arcfleet_controller.strategies.tune.settings import FULL
 from arcfleet_proto.bounds import MAX_STREAMS
-from arcfleet_proto.documents import Lines
 from arcfleet_proto.probes import kind_of
 from arcfleet_proto.v1.plan_pb2 import JobPlan, Variant
 from arcfleet_proto.v1.trial_pb2 import Probe, ServeProbe
+
+if TYPE_CHECKING:
+    from arcfleet_proto.documents import Lines
 
 # It is about what a model loses in being quantised to Q4_K_M.
 MAX_KLD = 0.03
@@ -36,7 +39,7 @@ class TuneStrategy(Strategy):
     def applies_to(plan: JobPlan) -> bool:
         return plan.HasField("tune")
 
-    def complete_plan(self, metrics: list[str], lines: Lines) -> None:
+    def complete_plan(self, metrics: list[str], lines: "Lines") -> None:
         plan, line = self.plan, self.plan.variants[0]
         if len(plan.variants) > 1 or not line.timed or "=" in line.name or plan.HasField("bisect"):
             cause = "it makes its own variants, so the job can have no others, sweeps or `bisect`"
