@@ -12,7 +12,8 @@ from tests.support import real
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 OLDER, NEWER = "b8646", "b9222"
-# The pin stands in for the weeks that pass. The margin is wide because a shared machine is noisy.
+# Naming each release in turn stands in for the weeks that pass. The margin is wide because a
+# shared machine is noisy.
 TRACK = """
 name: releases
 track: {every: 7 days}
@@ -33,7 +34,7 @@ def test_a_track_moves_to_a_newer_release_and_draws_it(tmp_path):
     with LocalFleet(tmp_path / "fleet", env) as fleet:
         fleet.add_rig("here", tmp_path / "policy.yaml")
         for release in (OLDER, NEWER):
-            fleet.client.add_track_text(f"{TRACK}pinned: {{latest: {release}}}\n")
+            fleet.client.add_track_text(TRACK.replace("latest", release))
             status = fleet.client.run_track("releases", wait=True)
             assert (status.version, list(status.safety.values())) == (release, ["safe"])
         history = fleet.client.show_track("releases")
