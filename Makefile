@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 SIDE_BY_SIDE = --dist loadgroup --no-loadscope-reorder
+QUICK = analysis engines imports lines reports scheduling spec tracking web
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto \
 	--plugin=$(BIN)/protoc-gen-mypy --plugin=$(BIN)/protoc-gen-mypy_grpc \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
@@ -25,7 +26,7 @@ test-fleet test-tools: $(READY)
 	$(BIN)/pytest -n 2 $(SIDE_BY_SIDE) --durations=10 tests/$(@:test-%=%)
 
 quick: $(READY)
-	$(BIN)/pytest -n 2 $(SIDE_BY_SIDE) -q -m "not slow"
+	$(BIN)/pytest -n 2 $(SIDE_BY_SIDE) -q -m "not slow" $(QUICK:%=tests/%) tests/test_*.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
