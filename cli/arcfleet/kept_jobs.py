@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from arcfleet_controller.reports.formats import render
-from arcfleet_controller.store import job_queries
+from arcfleet_controller.store import history, job_queries
 from arcfleet_controller.store.database import Database, sqlite_url
 from arcfleet_controller.store.stored import StoredJob
 from arcfleet_proto import local_controller
@@ -74,9 +74,6 @@ class KeptJobs:
             return dict(job_queries.policies(connection, job_id))
 
     def delete(self, job_id: str) -> JobStatus:
-        # Here, so that reading a job does without pydantic.
-        from arcfleet_controller.store import history
-
         _require_no_controller()
         with self._database.writing() as connection:
             job = history.ended_job(connection, job_id)
@@ -84,8 +81,6 @@ class KeptJobs:
         return job
 
     def rename_rig(self, old: str, new: str) -> None:
-        from arcfleet_controller.store import history
-
         _require_no_controller()
         with self._database.writing() as connection:
             history.check_renaming(connection, old, new)

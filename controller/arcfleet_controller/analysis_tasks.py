@@ -17,7 +17,6 @@ from arcfleet_controller.reports.rows import result_rows
 from arcfleet_controller.store.stored import StoredJob, StoredTrial
 from arcfleet_controller.strategies.recap import NO_RECAP, Recap, RecapOutdated
 from arcfleet_controller.strategies.rounds import Review, review
-from arcfleet_controller.tracking.readings import read_job
 from arcfleet_controller.tracking.runs import JobOrder, Reading
 from arcfleet_controller.view import ResultRow
 from arcfleet_proto.errors import BadInput
@@ -89,6 +88,9 @@ def summarise(stored: StoredJob) -> tuple[dict[str, str], list[ResultRow]]:
 
 @_no_garbage_collection()
 def read_for_track(stored: StoredJob, order: JobOrder, suffixes: list[str]) -> Reading:
+    # Here, so that a worker starts without the job language.
+    from arcfleet_controller.tracking.readings import read_job
+
     return read_job(*stored.open(), order, suffixes, cause_of)
 
 

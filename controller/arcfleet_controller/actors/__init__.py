@@ -2,3 +2,9 @@
 
 Start at `shells.py`. `runtime.py` starts Ray itself.
 """
+
+import gc
+
+# The default settings collect often during the imports that follow, and with thousands of streams
+# alive they pause for long.
+gc.set_threshold(20_000, 20, 50)

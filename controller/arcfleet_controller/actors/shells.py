@@ -35,9 +35,8 @@ _RENDERING_NICENESS = 10
 
 def _set_up_process(log: Path) -> None:
     send_log_to(log)
-    # With thousands of streams alive, the default settings collect often and pause for long.
+    # What has been imported lives for good, so no collection need search it.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
     # The event loop waits this long for a busy thread, after each of its own system calls.
     sys.setswitchinterval(0.001)
 

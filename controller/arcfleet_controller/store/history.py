@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, func, insert, select, union, update
 
-from arcfleet_controller.store import job_queries, rig_queries, track_changes
+from arcfleet_controller.store import job_queries, rig_queries
 from arcfleet_controller.store.tables import (
     deleted_jobs,
     jobs,
@@ -25,6 +25,9 @@ from arcfleet_proto.v1.plan_pb2 import Extension, JobPlan
 
 def ended_job(connection: Connection, job_id: str) -> JobStatus:
     """Raises BadInput for a job of which more may still come."""
+    # Here and below, so that the Scheduler starts, and a kept job is read, without pydantic.
+    from arcfleet_controller.store import track_changes
+
     job = job_queries.job_status(connection, job_id)
     if job.state in OPEN_STATES:
         raise BadInput(f"job {job.id} is {job.state}: wait, or `arcfleet cancel {job.id}` first")
@@ -36,6 +39,8 @@ def ended_job(connection: Connection, job_id: str) -> JobStatus:
 
 
 def delete_job(connection: Connection, job_id: str) -> None:
+    from arcfleet_controller.store import track_changes
+
     number = int(job_id)
     own_trials = select(trials.c.id).where(trials.c.job_id == number)
     for table in (late_results, trial_briefs):
@@ -93,6 +98,8 @@ def check_renaming(connection: Connection, old: str, new: str) -> None:
 
 def rename_rig(connection: Connection, old: str, new: str) -> None:
     """Call `check_renaming` first. An earlier machine that had the name keeps its own jobs."""
+    from arcfleet_controller.store import track_changes
+
     own = _jobs_of_rig(connection, old)
     for number in own:
         for table in (seats, trials, results):
