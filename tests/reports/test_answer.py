@@ -49,6 +49,17 @@ def shown(plan, trials, format="text", trial="", job=DONE):
     return " ".join(render(job, plan, trials, format, trial).text.split())
 
 
+@pytest.mark.parametrize("deciding", [[SPEED, "prefill_tps@1"], ["total_tps@1"]])
+def test_a_reply_that_only_its_prompt_makes_quicker_is_not_generated_faster(deciding):
+    names = (SPEED, "prefill_tps@1", "total_tps@1")
+    speeds = {"off": (18, 51, 7.8), "on": (12, 210, 9.7)}
+    plan = make_plan(*speeds, deciding=deciding)
+    trials = run_rig(plan, lambda name, _: ok(metrics=dict(zip(names, speeds[name], strict=True))))
+    answer = " ".join(report_of(plan, trials).answer)
+    assert "use on" in answer and "generates 0.67×" in answer and "generates 1." not in answer
+    assert ("gives whole replies 1.24× as fast" in answer) == (SPEED not in deciding)
+
+
 def test_the_winner_leads_with_its_gain_its_cost_and_its_ties():
     speeds = {"base": (14.9, 300, 3 * GIB), "gpu": (32.7, 300, 21 * GIB), "t=2": (32.6, 300)}
     report = report_of(*sweep(speeds))

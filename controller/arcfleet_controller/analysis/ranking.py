@@ -54,6 +54,11 @@ def work_of(metric: str) -> Work | None:
     return _WORK.get(name_parts(metric).base)
 
 
+def is_whole_reply(metric: str) -> bool:
+    parts = name_parts(metric)
+    return (parts.base, parts.qualifier) == ("total_tps", "1")
+
+
 def rank(
     design: Design, name: str, rigs: Sequence[SeriesByVariant], decided: Iterable[Comparison] = ()
 ) -> Ranking | None:
@@ -70,6 +75,12 @@ def rank(
     sound.sort(key=lambda variant: bool(timed[variant][0].variant.baselines))
     first = sound[0]
     measured = {metric for series in timed[first] for j in series.ok for metric in j.metrics}
+    # A whole reply's rate includes its prompt, so beside the decoding rate it repeats both.
+    measured -= {
+        metric
+        for metric in filter(is_whole_reply, measured)
+        if metric.replace("total_tps", "decode_tps") in measured
+    }
     others = sorted(filter(work_of, measured.difference(design.deciding)))
     # The metrics that the job did not choose share the risk of one that it did, or a kind's part.
     spare = design.alpha if len(rigs) == 1 else design.share * SIDE_SHARE

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from arcfleet_controller.analysis.comparisons import Comparison
-from arcfleet_controller.analysis.ranking import Work, work_of
+from arcfleet_controller.analysis.ranking import Work, is_whole_reply, work_of
 from arcfleet_controller.analysis.splits import Split
 from arcfleet_controller.analysis.statistics.estimates import is_difference
 from arcfleet_controller.reports.kinds import by_kind
@@ -48,6 +48,8 @@ _MOST_RIGS = 4
 
 
 def noun(metric: str) -> str:
+    if is_whole_reply(metric):
+        return "the speed of a whole reply" + _setting(metric)
     work, row = work_of(metric), describe(metric)
     words = _NOUNS.get(name_parts(metric).base) or (row.meaning if row else spoken(metric))
     return (_SPEEDS[work] if work else words) + _setting(metric)
@@ -57,7 +59,7 @@ def verb(metric: str) -> str:
     """Says what a timed metric times. Any other metric has no verb."""
     work, size = work_of(metric), name_parts(metric).size
     verbs = {
-        Work.GENERATION: "generates",
+        Work.GENERATION: "gives whole replies" if is_whole_reply(metric) else "generates",
         Work.PROMPTS: f"reads {size}-token prompts" if size else "reads prompts",
         Work.TASKS: "finishes agent tasks",
     }

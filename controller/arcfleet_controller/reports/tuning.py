@@ -52,7 +52,7 @@ def _gain(found: TuningResult) -> str:
     c = found.confirmation
     if not c or not c.ratio or not c.low or not c.high:
         return "too few rounds had both"
-    what = "the speed of a whole reply" if c.metric == "total_tps@1" else noun(c.metric)
+    what = noun(c.metric)
     interval = f"{times(c.low)} to {times(c.high)}, over {counted(c.pairs, 'fresh round')}"
     return f"{what} is {times(c.ratio)}× your line's ({interval})"
 
