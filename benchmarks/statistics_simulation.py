@@ -20,6 +20,8 @@ _SWEEP = [f"v{n}" for n in range(13)]
 _BETWEEN = 0.01
 # For each number of like rigs: how many whole jobs run, and how many through the pooling alone.
 _JOBS = {10: (200, 1000), 100: (30, 500), 2000: (2, 200)}
+# The true gain, the verdicts that are false with it, and the ratios that a liar claims.
+_LIES = (0, ("better", "worse"), (1.01, 1.02, 1.03, 1.05, 2)), (0.05, ("worse",), (0.99, 0.97, 0.5))
 # The mean trials of the sweep with one gain on three rigs, on commit 919ca26.
 _TRIALS_BEFORE = 386
 
@@ -121,7 +123,7 @@ def _sweep_rows() -> Iterator[Row]:
 
 
 def _few_rig_rows() -> Iterator[Row]:
-    chance, jobs = random.Random(_FIRST_SEED + 5), 1000
+    chance, jobs, many = random.Random(_FIRST_SEED + 5), 1000, range(4000)
     found = [
         fmean(verdicts(chance, 2, rigs, 0.03, _BETWEEN)["v1"] == "better" for _ in range(jobs))
         for rigs in range(1, 6)
@@ -133,11 +135,11 @@ def _few_rig_rows() -> Iterator[Row]:
         min(found) == found[0],
     )
     turned = max(
-        fmean(verdicts(chance, 2, 5, gain, _BETWEEN, claimed=lie)["v1"] == to for _ in range(500))
-        for gain, to, lies in ((0, "better", (1.02, 1.05, 2)), (0.05, "worse", (0.97, 0.5)))
+        fmean(verdicts(chance, 2, 5, gain, _BETWEEN, claimed=lie)["v1"] in false for _ in many)
+        for gain, false, lies in _LIES
         for lie in lies
     )
-    what = "Simulated: a false verdict where one rig of five lies (the worst of 5 lies, 500 jobs)"
+    what = "Simulated: a false verdict where one rig of five lies (the worst of 8 lies, 4,000 jobs)"
     yield Row(what, "at most 5%", f"{turned:.1%}", turned <= 0.05)
 
 

@@ -10,6 +10,7 @@ from arcfleet_controller.analysis.comparisons import Design, Reason
 from arcfleet_controller.analysis.kinds import kind_design
 from arcfleet_controller.analysis.statistics.estimates import ALPHA
 from arcfleet_controller.analysis.statistics.pooling import pool
+from benchmarks.pooling_alone import verdicts
 from tests.analysis.making import SPEED, ended, make_plan, noisy, ok, run_job
 from tests.scheduling.measured_job import like_rigs, plan_of, run_measured, speeds, unlike_rigs
 from tests.support.made_up import result_of, rig_info
@@ -57,6 +58,12 @@ def test_one_rig_in_five_cannot_turn_the_verdict(claimed, gain, verdict):
     job = run(like_rigs(5), gain, odd=lambda v: ok(claimed if v == "v1" else 100), noise=0.005)
     assert [c.verdict for c in job.of("v1")] == [verdict]
     assert [r.best for r in job.conclusions.kind_rankings] == ["v1" if gain else "v0"]
+
+
+def test_a_lie_too_small_to_stand_out_keeps_false_verdicts_within_the_risk():
+    chance = Random(1)
+    found = Counter(verdicts(chance, 2, 5, 0, 0.01, claimed=1.02)["v1"] for _ in range(1000))
+    assert found["better"] + found["worse"] <= ALPHA * found.total()
 
 
 def test_a_metric_that_one_rig_in_five_makes_up_wins_no_recommendation():

@@ -10,9 +10,9 @@ from arcfleet_controller.analysis.statistics.estimates import Estimate, estimate
 # One rig in so many may be broken or dishonest.
 _ONE_IN = 5
 _MANY_RIGS = 10
-# Fewer rigs say too little about their spread, and borrow degrees of freedom from their pairs. The
-# first limit keeps a few rigs as sure as one. The second is what ten rigs have of their own.
-_MOST_BORROWED, _MOST_BORROWED_FROM_FIVE = 7, 5
+# Fewer rigs say too little about their spread, and borrow degrees of freedom from their pairs. This
+# many keep a few rigs as sure as one.
+_MOST_BORROWED = 7
 # For normal values, the median deviation times this is their standard deviation, and it
 # estimates that as well as this share of the values would.
 _MEDIAN_TO_SD, _MEDIAN_EFFICIENCY = 1.4826, 0.37
@@ -72,16 +72,20 @@ def pool(
     centre = fmean(clamped)
     between = sum((each - centre) ** 2 for each in clamped) / (len(middle) * (len(middle) - 1))
     noise, within, borrowed = _within(kept)
+    is_few = count < _MANY_RIGS
+    # One of a few can lie by too little to be cut, and so draw the middle together. Their noise is
+    # therefore scaled as Yuen scales the spread, with no credit for what was cut.
+    effective_rigs = len(middle) ** 2 / count if is_few else count
     return PooledEstimate(
         metric,
         fmean(middle),
         noise,
         # Rigs that happen to agree better than their noise allows do not narrow the interval.
-        math.sqrt(max(between, within / count)),
-        max(len(middle) - 1, min(borrowed, _MOST_BORROWED_FROM_FIVE) if cut else borrowed),
+        math.sqrt(max(between, within / effective_rigs)),
+        max(len(middle) - 1, borrowed - cut if is_few else 0),
         outliers,
         set_aside,
-        kept if count < _MANY_RIGS and all(each.degrees for each in kept) else (),
+        kept if is_few and all(each.degrees for each in kept) else (),
     )
 
 
