@@ -104,7 +104,11 @@ trials = Table(
     # It is true while the outcome is the controller's guess, and the rig has not said otherwise.
     Column("presumed", Boolean, index=True),
     Index("ix_trials_job_outcome", "job_id", "outcome"),
-    Index("ix_trials_job_rig_round", "job_id", "rig", "round"),
+    # A report needs no more of most rows, which lie far apart between their results and logs.
+    Index(
+        "ix_trials_job_rig_round",
+        *("job_id", "rig", "round", "position", "id", "selector", "variant", "outcome"),
+    ),
     Index("ix_trials_rig_ended", "rig", "ended_at"),
 )
 # briefs.Brief. It can be recomputed from the trial's result, and not every trial has one.
