@@ -12,7 +12,7 @@ from arcfleet.client import Client
 from arcfleet.output import note
 from arcfleet_proto import units
 from arcfleet_proto.errors import ArcfleetError
-from arcfleet_proto.states import BYSTANDING, JobState, PlacementState, Stage
+from arcfleet_proto.states import BYSTANDING, HASHING, JobState, PlacementState, Stage
 from arcfleet_proto.text import one_line
 from arcfleet_proto.v1.control_pb2 import Document, JobStatus, Placement
 
@@ -60,8 +60,7 @@ class Bars:
     def show_step(self, row: str, phase: str, detail: str, done: int, total: int) -> None:
         sizes = f" {units.show(done, 'B')} of {units.show(total, 'B')}"
         amount = sizes if phase == Stage.DOWNLOAD and total > 1 << 16 else ""
-        # Hashing a file that is already here counts as part of a download.
-        step = detail if detail.startswith("checking ") else f"{phase} {detail}"
+        step = detail if detail.startswith(HASHING) else f"{phase} {detail}"
         self.show(row, step + amount, done, total, step)
 
 

@@ -75,6 +75,10 @@ class Backend(StrEnum):
     CUDA = "cuda"
 
 
+# Hashing a file that is already on the rig counts as a download, whose detail then begins so.
+HASHING = "checking "
+
+
 class Stage(StrEnum):
     """The phases that any trial has. Each probe adds its own, such as `serve@4`."""
 

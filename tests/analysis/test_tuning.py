@@ -165,6 +165,31 @@ def test_the_budget_bounds_the_time_and_leaves_room_to_confirm():
     assert any("the budget ended the search" in caveat for caveat in report.caveats)
 
 
+def test_a_costly_first_trial_does_not_use_up_the_search():
+    """The seconds are those of a line that left half of a small model on the CPU of an H200."""
+    started = []
+
+    def start(args, order):
+        made = result(order, speed(args), seconds=15 if args.get("ncmoe") == "4" else 4)
+        if not started:
+            made.duration = 84
+            for name, end in ("warm-up", 32), ("serve@1", 38), ("quality@decoding", 83):
+                made.phases.add(name=name, end=end)
+        started.append(order)
+        return made
+
+    found, _ = tune(start, section="{budget: 270 s}")
+    assert (found.state, found.changes["ncmoe"]) == ("faster", None)
+    assert found.tried > 10 and found.seconds <= 270
+    assert all(p.serve.untimed for order in started for p in order.probes if p.name == "full")
+
+
+def test_a_budget_that_the_line_alone_uses_up_is_not_advice_to_keep_it():
+    _, report = tune(lambda _, order: result(order, seconds=90), section="{budget: 1 min}")
+    assert "the budget ran out before any other setting was tried" in report.answer[0]
+    assert any("whole context of 4,096 tokens fits" in line for line in report.answer)
+
+
 def test_vary_replaces_the_usual_values_and_keep_holds_a_flag():
     seen = []
 

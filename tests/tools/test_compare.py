@@ -34,6 +34,7 @@ def test_it_ends_with_a_line_that_runs_as_printed():
     done = arcfleet(*words, "--rounds", "1", "--prompt-tokens", "64", "--vary", "t=1")
     winner = done.stdout.splitlines()[-1]
     assert winner in [f"{line} -t 1" for line in words[1:]]
+    assert "download" not in done.stderr
     report = arcfleet_json("report", "1")
     assert [(r["variant"], r["check"]) for r in report["results"]] == [
         ("fa=off", "passed"),

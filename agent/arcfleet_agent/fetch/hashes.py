@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from arcfleet_agent.fetch.cache import Progress
-from arcfleet_proto.states import Stage
+from arcfleet_proto.states import HASHING, Stage
 
 _BLOCK = 4 << 20
 _PAPERS = ("", ".md", ".pdf", ".png", ".jpg", ".gif", ".svg")
@@ -16,7 +16,7 @@ def of_file(path: Path, progress: Progress, name: str = "") -> str:
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
             digest.update(block)
-            progress(Stage.DOWNLOAD, f"{name or path.name} (checksum)", file.tell(), size)
+            progress(Stage.DOWNLOAD, HASHING + (name or path.name), file.tell(), size)
     return digest.hexdigest()
 
 

@@ -40,6 +40,9 @@ def measure(probe: Probe, session: Session) -> None:
         if slots and streams > slots:
             session.note(f"{streams} streams queued for the server's {slots} slot(s)")
         prompts = plan_waves(probe, session, streams, words)
+        if options.untimed:
+            _run_waves(probe, session, prompts)
+            continue
         _warm_up(session, [[each.text for each in wave] for wave in prompts], options.max_tokens)
         tally = tally or DraftTally(session)
         waves = _run_waves(probe, session, prompts)
@@ -99,12 +102,12 @@ def _run_waves(
             waves.append(ask(session, [prompt.question for prompt in prompts]))
             for prompt, reading in zip(prompts, waves[-1], strict=True):
                 prompt.keep(session, reading, phase)
-                if reading.reply.ttft and reading.uncached_tokens:
+                if reading.reply.ttft and reading.uncached_tokens and not options.untimed:
                     prefill = reading.uncached_tokens / reading.reply.ttft
                     session.live.measured("prefill_tps", prefill)
             session.report(phase, "", streams * len(waves), total)
     replies = [reading.reply for wave in waves for reading in wave]
-    if not any(reply.error for reply in replies):
+    if not options.untimed and not any(reply.error for reply in replies):
         session.spent(start, session.limits.elapsed(), sum(x.completion_tokens for x in replies))
     return waves
 

@@ -283,6 +283,7 @@ class ServeProbe(_message.Message):
     PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
     SAMPLING_JSON_FIELD_NUMBER: _builtins.int
     CONVERSATIONS_FIELD_NUMBER: _builtins.int
+    UNTIMED_FIELD_NUMBER: _builtins.int
     max_tokens: _builtins.int
     repeats: _builtins.int
     prompt_tokens: _builtins.int
@@ -291,6 +292,8 @@ class ServeProbe(_message.Message):
     """request fields; always holds a temperature"""
     conversations: _builtins.bool
     """each prompt is a JSON object: see arcfleet_proto.conversations"""
+    untimed: _builtins.bool
+    """only sends the prompts: no warm-up, and no metric"""
     @_builtins.property
     def streams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """ascending"""
@@ -309,10 +312,11 @@ class ServeProbe(_message.Message):
         prompt_tokens: _builtins.int = ...,
         sampling_json: _builtins.str = ...,
         conversations: _builtins.bool = ...,
+        untimed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "max_tokens", b"max_tokens", "prompt_tokens", b"prompt_tokens", "prompts", b"prompts", "repeats", b"repeats", "sampling_json", b"sampling_json", "streams", b"streams"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "max_tokens", b"max_tokens", "prompt_tokens", b"prompt_tokens", "prompts", b"prompts", "repeats", b"repeats", "sampling_json", b"sampling_json", "streams", b"streams", "untimed", b"untimed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

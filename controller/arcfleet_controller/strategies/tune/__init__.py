@@ -139,6 +139,7 @@ def _fill(tokens: int, slots: int) -> Probe:
         prompts=[_LAST_QUESTION],
         prompt_tokens=tokens,
         sampling_json='{"temperature": 0}',
+        untimed=True,
     )
     return Probe(name="full", serve=serve)
 

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
-from statistics import median
+from statistics import median_low
 from typing import TYPE_CHECKING
 
 from arcfleet_controller.analysis.comparisons import (
@@ -18,7 +18,12 @@ from arcfleet_controller.analysis.comparisons import (
     compare,
     is_settled,
 )
-from arcfleet_controller.analysis.output_check.output import CheckState, Series, SeriesByVariant
+from arcfleet_controller.analysis.output_check.output import (
+    CheckState,
+    JudgedTrial,
+    Series,
+    SeriesByVariant,
+)
 from arcfleet_controller.analysis.pairs import Pair, pair_up
 from arcfleet_controller.analysis.tuning import TuningResult, TuningState
 from arcfleet_controller.strategies.base import can_run
@@ -43,8 +48,10 @@ _STARTS_AFTER_FAILURE, _MOST_LEADERS = 5, 4
 # The search ends early when no trial is expected to add this much to the logarithm of speed.
 _WORTH_A_START = 0.00002
 _MOST_CONFIRMING_ROUNDS = 20
-# The starts for which the search leaves time: a first look and one larger context at the least.
-_RESERVED_STARTS = 2 * LOOKS[0] + 4
+# Beside a first look, the search leaves time for so many starts that find the largest context.
+_CONTEXT_STARTS = 4
+# It may always take this share of what the line's first trial has left of the budget.
+_LEAST_SEARCH_SHARE = 0.4
 # This much of the context is filled where the line asks for none.
 _UNASKED_FILL = 8192
 # A prompt of this many tokens is read at about half the speed of a short one.
@@ -207,15 +214,29 @@ class TuningProgress:
 
     @cached_property
     def _trial_time(self) -> float:
-        times = [j.trial.result.duration for j in self._trials if self._metric in j.metrics]
-        return median(times) if times else 0.0
+        return self._usual_time(self._trials)
+
+    @cached_property
+    def _round_time(self) -> float:
+        """The line may be far slower than the settings that the search dwells on."""
+        return self._usual_time(self._base.trials) + self._trial_time
+
+    def _usual_time(self, trials: list[JudgedTrial]) -> float:
+        """Takes the lower median, since the first trials also compile the card's kernels."""
+        times = [_without_extras(j.trial.result) for j in trials if self._metric in j.metrics]
+        return median_low(times) if times else 0.0
 
     def _has_time(self, seconds: float) -> bool:
         return self._spent + seconds <= self._plan.tune.budget
 
     def _has_time_to_search(self, leader: str) -> bool:
-        later = _RESERVED_STARTS * self._trial_time + self._fill_time(leader, self.fill(leader))
-        return self._has_time(self._trial_time + min(later, 0.6 * self._plan.tune.budget))
+        return self._has_time(self._time_for_a_start(self._fill_time(leader, self.fill(leader))))
+
+    def _time_for_a_start(self, filling: float) -> float:
+        """Gives the seconds of one more start in the search, and of the stages after it."""
+        later = filling + LOOKS[0] * self._round_time + _CONTEXT_STARTS * self._trial_time
+        left = max(0.0, self._plan.tune.budget - self._first.duration)
+        return self._trial_time + min(later, (1 - _LEAST_SEARCH_SHARE) * left)
 
     def fill(self, name: str) -> int:
         """Gives the tokens that fill each slot, or as many as a third of the budget can read."""
@@ -275,7 +296,7 @@ class TuningProgress:
         left = next((look - len(pairs) for look in LOOKS if look > len(pairs)), 0)
         if len(pairs) in LOOKS and (
             is_settled(pairs, self._metric, self._design)
-            or not self._has_time(2 * left * self._trial_time)
+            or not self._has_time(left * self._round_time)
         ):
             return 0
         return left
@@ -380,7 +401,7 @@ class TuningProgress:
         ]
         quality = self._by_variant[pick].quality if pick else None
         changeable = (flag for k in self._knobs for choice in k.choices for flag in choice.changes)
-        later = _RESERVED_STARTS * self._trial_time
+        searching = sum(result.duration for result in searched)
         tuning = TuningResult(
             rig_name,
             self._state,
@@ -393,8 +414,7 @@ class TuningProgress:
             starts=len(searched),
             seconds=self._spent,
             out_of_time=len(searched) < MOST_STARTS
-            and sum(result.duration for result in searched) + self._trial_time
-            > max(self._plan.tune.budget - later, 0.4 * self._plan.tune.budget),
+            and searching + self._time_for_a_start(filling=0) > self._plan.tune.budget,
             context=context or None,
             filled=self._filled(pick),
             checked=bool(pick) and self._by_variant[pick].check != CheckState.UNCHECKED,
@@ -403,6 +423,13 @@ class TuningProgress:
             largest_filled=self._filled(self._larger[max(ran)] if ran else pick),
             too_large_context=too_large,
             line=self._line.name,
+            longest_context=self._first.model.context_length,
             confirmation=comparisons[0] if comparisons else None,
         )
         return tuning, comparisons
+
+
+def _without_extras(result: TrialResult) -> float:
+    """Gives its seconds less the check under load and the quality probe, which few trials have."""
+    timed = [phase.end for phase in result.phases if "serve@" in phase.name]
+    return result.duration - (result.phases[-1].end - timed[-1] if timed else 0)
