@@ -172,6 +172,18 @@ def test_kernel_tests_share_one_table_of_results():
     assert sorted(row.check for row in rows) == ["failed", "passed", "passed", "passed"]
 
 
+def test_a_lost_trial_leaves_the_kernels_of_its_rig_and_of_its_kind_checked():
+    def play(rig, variant, round):
+        tests = OpTests(operations=[{"name": "ADD", "passed": 1}], passed=[case_key("a")])
+        sound = ended("ok", ops=tests, metrics={"ops_failed": 0})
+        return on("B60", ended("lost") if (rig, variant, round) == ("a", "pr", 1) else sound)
+
+    plan = plan_of("name: job\nengine: {git: o/r, backend: vulkan}\nmeasure: [ops]\n")
+    rows = [row for row in result_rows(run_job(plan, play, ("a", "b")), plan) if row.main]
+    assert any(row.failure and row.rigs == 2 for row in rows)
+    assert {row.check for row in rows} == {"passed"}
+
+
 def test_the_comment_is_short_fits_github_and_keeps_strangers_text_as_text():
     hostile = "</details><img src=x> [a](https://example.invalid) @everyone #1 | **b** `c`\n# d"
     plan = plan_of(HEAD + f"rounds: 2\nmatrix: {{args.seed: {list(range(8))}}}")

@@ -119,7 +119,9 @@ def _rows(report: Report, plan: JobPlan) -> list[ResultRow]:
 
 def _modelless(result: VariantResult) -> VariantResult:
     """Kernel tests use no weights, so all compare. They give no text, and are their own check."""
-    is_sound = result.ops and result.check == CheckState.UNCHECKED and not result.failures
+    # A kind's check is that of a typical rig, and a lost trial says nothing of the kernels.
+    typical = result.of_each_rig[0]
+    is_sound = typical.ops and typical.check == CheckState.UNCHECKED and not typical.rates
     check = CheckState.PASSED if is_sound else result.check
     return replace(result, model=_NO_MODEL, hashes={"model": _NO_MODEL}, check=check)
 
