@@ -119,6 +119,21 @@ def test_a_lossy_cache_must_stay_within_the_quality_limit():
     assert tune(by_cache, section=f"{section}\ncheck: {{max_kld: 0.1}}")[0].changes["ctk"] == "q4_0"
 
 
+def test_a_loss_of_quality_is_not_held_against_the_flags_that_came_with_the_lossy_one():
+    """The speeds are about those of a small model on an H200, where time allowed few starts."""
+    caches = []
+
+    def start(args, order):
+        caches.append(args.get("ctk"))
+        on_cpu = max(0, 31 - int(args["ngl"]))
+        kld = 0.035 if args.get("ctk") == "q4_0" else 0.0
+        return result(order, 1 / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30})
+
+    found, _ = tune(start, {"ngl": "15", "fa": "off", "c": "4096"}, "{budget: 15 s}")
+    assert found.failed == {"wrong_output": 1} and caches.count("q4_0") == 1
+    assert found.changes["ngl"] == "99" and found.tried <= 6
+
+
 def test_where_quality_cannot_be_measured_nothing_lossy_is_tried():
     def start(args, order):
         made = by_cache(args, order)

@@ -2,11 +2,11 @@
 
 A Gaussian process models the logarithm of speed as an effect for each knob plus an effect for each
 pair of knobs. Memory is modelled as a sum over the knobs. Any other failure is blamed on the
-choices, and pairs of choices, that no sound setting has.
+choices, and pairs of choices, that no sound setting has, and a loss of quality on the lossy ones.
 Nothing is left to chance, so the same trials always give the same answer.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations, product
@@ -56,11 +56,14 @@ class Findings:
     levels: Sequence[tuple[Point, float]]
     # The settings that failed, each with whether it lacked memory.
     failures: Mapping[Point, bool]
+    # Those of them that wrote sound text, and strayed too far in quality.
+    imprecise: Collection[Point] = ()
 
 
 class Search:
     def __init__(self, knobs: Sequence[Knob], findings: Findings) -> None:
         self._knobs, self._failures = knobs, findings.failures
+        self._imprecise = findings.imprecise
         self._own = np.array([knob.own for knob in knobs])
         self._tried = np.array([point for point, _ in findings.levels], np.intp)
         self._tried = self._tried.reshape(-1, len(knobs))
@@ -190,6 +193,9 @@ class Search:
         # The diagonal holds single choices, and the rest holds pairs.
         unproven = sound.T @ sound == 0
         blame = np.triu(unproven, 1) + np.diag(np.diag(unproven) * _SINGLE_BLAME)
+        lossy = [knob.choices[n].lossy for knob, n in zip(self._knobs, failed, strict=True)]
+        if failed in self._imprecise and (suspects := np.diag(unproven) & lossy).any():
+            blame = np.diag(suspects + 0.0)
         share: _Numbers = ((shared @ blame) * shared).sum(1) / max(blame.sum(), 1)
         return share
 

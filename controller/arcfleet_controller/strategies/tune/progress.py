@@ -149,8 +149,9 @@ class TuningProgress:
         return settings.name_of(self._line, {f: v for each in chosen for f, v in each.items()})
 
     def brings_a_loss(self, name: str) -> bool:
-        """Says whether the setting has a lossy choice whose quality no trial has measured."""
-        judged = [p for n, p in self._points.items() if self.has_quality(n)]
+        """Says whether the setting has a lossy choice whose quality no trial has found good."""
+        sound = (n for n in self._points if self.has_quality(n) and not self._failure(n))
+        judged = [self._points[n] for n in sound]
         return any(
             knob.choices[choice].lossy and all(point[n] != choice for point in judged)
             for n, (knob, choice) in enumerate(zip(self._knobs, self._point(name), strict=True))
@@ -180,7 +181,14 @@ class TuningProgress:
         measured = {point for point, _ in levels}
         blank = {point: False for name, point in self._points.items() if self._passed(name)}
         failures = {point: False for point in blank if point not in measured} | failures
-        return Search(self._knobs, Findings(levels, failures))
+        imprecise = {self._points[name] for name in failed if self._lost_quality(name)}
+        return Search(self._knobs, Findings(levels, failures, imprecise))
+
+    def _lost_quality(self, name: str) -> bool:
+        ran = (self._by_variant.get(each) for each in (name, name + FULL))
+        return any(
+            judged.failed_quality for series in filter(None, ran) for judged in series.trials
+        )
 
     def _is_heavier(self, ours: "Point", theirs: "Point") -> bool:
         pairs = [
