@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,7 +19,7 @@ from arcfleet_agent.survey.inventory import OWN_USE
 from arcfleet_agent.upgrades import NEEDS_RESTART
 from arcfleet_controller.reports.endings import KIND_OF_ENDING
 from arcfleet_proto.errors import ArcfleetError, BadInput
-from arcfleet_proto.home import database_file, home
+from arcfleet_proto.home import ENGINE_HOMES, database_file, home
 from arcfleet_proto.v1.control_pb2 import Document, JobStatus
 from arcfleet_proto.v1.plan_pb2 import JobPlan
 
@@ -74,9 +74,20 @@ def check_destinations(paths: Sequence[Path], *inputs: Path | None) -> None:
             raise BadInput(f"--save {path}: that would overwrite the job or the policy")
 
 
+class _OwnFleet(LocalFleet):
+    """Its rigs share the kernels that earlier commands compiled, which can save minutes."""
+
+    def add_rig(self, name: str, *terms: Any, **options: Any) -> None:
+        link, kept = self.rig_home(name) / "agent" / ENGINE_HOMES, home() / ENGINE_HOMES
+        for folder in link.parent, kept:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        link.symlink_to(kept)
+        super().add_rig(name, *terms, **options)
+
+
 @contextmanager
 def temporary_fleet() -> Iterator[LocalFleet]:
-    """Only the downloads, the builds and what `run_job` keeps outlive it."""
+    """Only downloads, builds, compiled kernels and what `run_job` keeps outlive it."""
     for number in _STOP_SIGNALS[1:]:
         # Under nohup the job goes on without its terminal.
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -85,7 +96,7 @@ def temporary_fleet() -> Iterator[LocalFleet]:
     with (
         tempfile.TemporaryDirectory(prefix="arcfleet-") as folder,
         # The operator's own database must not get this job.
-        LocalFleet(Path(folder), env={"ARCFLEET_DATABASE": "", OWN_USE: "1"}) as fleet,
+        _OwnFleet(Path(folder), env={"ARCFLEET_DATABASE": "", OWN_USE: "1"}) as fleet,
     ):
         yield fleet
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import platformdirs
 
+# In an agent's folder, this one holds each build's compiled kernels.
+ENGINE_HOMES = "engine-homes"
+
 
 def home() -> Path:
     return Path(

@@ -55,6 +55,9 @@ def test_a_comparison_is_kept_extended_and_run_again(desk):
     arcfleet("rerun", "compare", env=env)
     listed = arcfleet_json("jobs", env=env)
     assert [(job["id"], job["outcomes"]) for job in listed] == [("2", {"ok": 4}), ("1", {"ok": 6})]
+    # The first command's compiled kernels and marks of a start have outlived it.
+    again = arcfleet_json("report", "2", env=env)["results"]
+    assert {each["facts"]["start"] for each in again} == {"warm"}
 
 
 def test_an_own_build_is_compared_on_a_model_from_the_hub(manuals_desk, tmp_path):

@@ -18,6 +18,7 @@ from arcfleet_agent.hardware.gpus.base import DeviceSelection
 from arcfleet_agent.hardware.memory_guard import Need
 from arcfleet_agent.policy.rules import Policy
 from arcfleet_agent.sandbox.program import Program
+from arcfleet_proto.home import ENGINE_HOMES
 from arcfleet_proto.outcomes import Outcome, TrialEnded
 from arcfleet_proto.v1.trial_pb2 import ModelFacts, TrialSpec
 
@@ -161,7 +162,7 @@ class StartedEngine(EngineRunner, ABC):
     @property
     def home(self) -> Path:
         """Its runtime keeps compiled kernels here. No two builds share one."""
-        return self.provisions.state_dir / "engine-homes" / name_for(self.hashes["engine"])
+        return self.provisions.state_dir / ENGINE_HOMES / name_for(self.hashes["engine"])
 
     def _fetch_installation(self) -> Installation:
         installed = self.provisions.fetcher.engine(self.config.engine, self.installer)
