@@ -171,6 +171,7 @@ def test_it_finds_the_largest_context_that_fits_when_full():
     assert (found.largest_context, found.too_large_context) == (16384, 24576)
     assert 15000 < found.largest_filled < 16384
     assert any("largest context that fits is 16,384" in line for line in report.answer)
+    assert all(r.timed == ("decode_tps@1" in r.metrics) for r in report.results)
 
 
 def test_the_budget_bounds_the_time_and_leaves_room_to_confirm():

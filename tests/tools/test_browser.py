@@ -5,6 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
+from arcfleet_controller.analysis.records import JobRecord
+from arcfleet_controller.reports.formats import render
+from arcfleet_controller.spec.plan import read_plan
+from tests.analysis.tuned_rig import job_text, result, run_tuning
 from tests.reports.samples import HOSTILE, sample_report
 from tests.support.http import fetch
 from tests.web.browser import PHONE, chromium, fits_the_screen, tab
@@ -30,6 +34,20 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(browser):
             assert "<script>alert(1)</script>" in page.inner_text("main")
             assert page.locator("main script, img").count() == 0
             assert fits_the_screen(page), path
+
+
+def test_long_names_of_variants_stay_in_their_cells(browser):
+    def start(args, order):
+        return result(order, 50 + len(args))
+
+    vary = ", ".join(f"a-rather-long-flag-{n}: [true]" for n in range(4))
+    plan = read_plan(job_text({"c": "4096"}, f"{{budget: 30 s, vary: {{{vary}}}}}"), "job.yaml")
+    html = render(JobRecord("1", "tune", "done"), plan, run_tuning(plan, start), "html").text
+    spilling = "cells => cells.filter(c => c.scrollWidth > c.clientWidth + 1).map(c => c.innerText)"
+    with tab(browser) as page:
+        page.set_content(html)
+        assert page.locator('td[data-column="variant"]', has_text="long-flag-3").count()
+        assert page.eval_on_selector_all("td, th", spilling) == []
 
 
 def test_the_saved_report_is_styled_offline_and_follows_dark_mode(browser, address, tmp_path):

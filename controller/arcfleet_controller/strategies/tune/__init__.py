@@ -77,6 +77,11 @@ class TuneStrategy(Strategy):
         plan.CopyFrom(self.plan)
         names = dict.fromkeys(trial.variant for trial in trials if trial.variant != line.name)
         plan.variants.extend(map(self.variant, names))
+        # Unless the job varies the context, another one is only started, to see whether it fits.
+        context = {settings.engine_of(config).context_flag for config in line.configs}
+        context.difference_update(flag for varied in plan.tune.vary for flag in varied.flags)
+        for variant in plan.variants:
+            variant.timed &= context.isdisjoint(settings.changes_of(variant.name))
         by_variant = judge(plan, trials, self.controls, on_reference)
         for name, series in by_variant.items():
             if full := by_variant.get(name + FULL):
