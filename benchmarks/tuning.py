@@ -12,8 +12,10 @@ from tests.analysis.landscapes import COUNTS, FLAGS, NOISE, POINTS, Landscape, p
 from tests.analysis.tuned_rig import args_of, run_tuning
 
 # The search was developed on the seeds below this one.
-FIRST_SEED = 10_000
-RUNS = 100
+FIRST_SEED = 20_000
+RUNS = 400
+# Optuna and the flat landscapes take the first so many, which tell as much as is asked of them.
+_FEWER_RUNS = 100
 
 
 def tuned(landscape: Landscape) -> tuple[TuningResult, tuple[int, ...]]:
@@ -46,9 +48,10 @@ def run(first: int = FIRST_SEED, runs: int = RUNS) -> list[Row]:
     near = fmean(landscape.is_near_best(pick) for landscape, _, pick in results)
     garbage = sum(landscape.is_garbage(pick) for landscape, _, pick in results)
     starts = max(found.starts for _, found, _ in results)
-    flat = [tuned(Landscape(seed, flat=True))[0] for seed in seeds]
+    flat = [tuned(Landscape(seed, flat=True))[0] for seed in seeds[:_FEWER_RUNS]]
     claimed = fmean(found.state == TuningState.FASTER for found in flat)
-    measured = f"{near:.0%}; Optuna's TPE with 100 starts {_near_by_optuna(seeds):.0%}"
+    by_optuna = _near_by_optuna(seeds[:_FEWER_RUNS])
+    measured = f"{near:.1%}; Optuna's TPE with 100 starts {by_optuna:.0%}"
     return [
         Row("The pick is within 2% of the true best", "at least 90%", measured, near >= 0.9),
         Row("Most starts before the confirmation", "at most 40", str(starts), starts <= 40),

@@ -29,7 +29,7 @@ _USUAL_EFFECT, _LEAST_EFFECT = 0.08, 0.015
 # A change must promise this much, so that knobs which do not matter stay as the user has them.
 _COST_OF_A_CHANGE = 0.0015
 # The variance of a pair's effect, against that of its two knobs.
-_PAIR_SHARE = 0.08
+_PAIR_SHARE = 0.2
 # Each start differs from the leader in at most this many knobs, or in fewer if there are many.
 _MOST_CHANGES, _MOST_CANDIDATES = 3, 20_000
 # One choice is this many times as likely to cause a failure as one pair.
@@ -45,7 +45,7 @@ _PRIOR = 1.0
 _LAST_STARTS = 3
 # A setting that looks this much better than the leader is simply tried.
 _AHEAD = 0.02
-_RIVALS = 24
+_RIVALS = 64
 # How a trial may come out, in standard deviations, and how likely that is.
 _SURPRISES = {z: exp(-z * z / 2) for z in range(-3, 4)}
 
