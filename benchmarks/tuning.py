@@ -12,7 +12,7 @@ from tests.analysis.landscapes import COUNTS, FLAGS, NOISE, POINTS, Landscape, p
 from tests.analysis.tuned_rig import args_of, run_tuning
 
 # The search was developed on the seeds below this one.
-FIRST_SEED = 20_000
+FIRST_SEED = 30_000
 RUNS = 400
 # Optuna and the flat landscapes take the first so many, which tell as much as is asked of them.
 _FEWER_RUNS = 100

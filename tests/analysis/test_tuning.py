@@ -119,8 +119,9 @@ def test_a_lossy_cache_must_stay_within_the_quality_limit():
     assert tune(by_cache, section=f"{section}\ncheck: {{max_kld: 0.1}}")[0].changes["ctk"] == "q4_0"
 
 
-def test_a_loss_of_quality_is_not_held_against_the_flags_that_came_with_the_lossy_one():
-    """The speeds are about those of a small model on an H200, where time allowed few starts."""
+@pytest.mark.parametrize("budget", ["15 s", "1 h"])
+def test_a_loss_of_quality_rules_out_the_lossy_choice_and_nothing_that_came_with_it(budget):
+    """The speeds are about those of a small model on an H200."""
     caches = []
 
     def start(args, order):
@@ -129,9 +130,9 @@ def test_a_loss_of_quality_is_not_held_against_the_flags_that_came_with_the_loss
         kld = 0.035 if args.get("ctk") == "q4_0" else 0.0
         return result(order, 1 / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30})
 
-    found, _ = tune(start, {"ngl": "15", "fa": "off", "c": "4096"}, "{budget: 15 s}")
+    found, _ = tune(start, {"ngl": "15", "fa": "off", "c": "4096"}, f"{{budget: {budget}}}")
     assert found.failed == {"wrong_output": 1} and caches.count("q4_0") == 1
-    assert found.changes["ngl"] == "99" and found.tried <= 6
+    assert found.changes["ngl"] == "99"
 
 
 def test_where_quality_cannot_be_measured_nothing_lossy_is_tried():

@@ -46,6 +46,8 @@ _LAST_STARTS = 3
 # A setting that looks this much better than the leader is simply tried.
 _AHEAD = 0.02
 _RIVALS = 64
+# Late in a search, only settings that are all but sure to fail could still teach something.
+_GAIN_BESIDE_LESSON = 0.1
 # How a trial may come out, in standard deviations, and how likely that is.
 _SURPRISES = {z: exp(-z * z / 2) for z in range(-3, 4)}
 
@@ -95,7 +97,8 @@ class Search:
             if starts_left > _LAST_STARTS and ahead[np.argmax(worth)] < _AHEAD:
                 rivals = np.argsort(-worth, kind="stable")[:_RIVALS]
                 lesson = chance * self._lesson(points, cross, rivals, ahead, chance)
-                return tuple(map(int, points[np.argmax(lesson)])), float(worth.max())
+                chosen = np.argmax(lesson + _GAIN_BESIDE_LESSON * worth)
+                return tuple(map(int, points[chosen])), float(worth.max())
         best = int(np.argmax(worth))
         return tuple(map(int, points[best])), float(worth[best])
 
@@ -181,11 +184,18 @@ class Search:
                 if x.needs and x.needs == y.lacks:
                     chance[(points[:, a] == i) & (points[:, b] == j)] = 0
         for point, lacked_memory in self._failures.items():
-            if not lacked_memory:
+            if point in self._imprecise and (lossy := self._unproven_losses(point)):
+                chance[(points == point)[:, lossy].all(1)] = 0
+            elif not lacked_memory:
                 chance *= 1 - 0.97 * self._blame(points, point)
             heavier = np.array([lacked_memory and knob.takes_memory for knob in self._knobs])
             chance[((points == point) | (heavier & (points > point))).all(1)] = 0
         return chance * self._chance_to_fit(points)
+
+    def _unproven_losses(self, point: Point) -> list[int]:
+        """Gives the knobs on which it has a lossy choice that no sound setting has."""
+        lossy = (n for n, knob in enumerate(self._knobs) if knob.choices[point[n]].lossy)
+        return [n for n in lossy if point[n] not in self._tried[:, n]]
 
     def _blame(self, points: _Points, failed: Point) -> _Numbers:
         """Gives the share of a failure's possible causes that each setting has too."""
@@ -193,9 +203,6 @@ class Search:
         # The diagonal holds single choices, and the rest holds pairs.
         unproven = sound.T @ sound == 0
         blame = np.triu(unproven, 1) + np.diag(np.diag(unproven) * _SINGLE_BLAME)
-        lossy = [knob.choices[n].lossy for knob, n in zip(self._knobs, failed, strict=True)]
-        if failed in self._imprecise and (suspects := np.diag(unproven) & lossy).any():
-            blame = np.diag(suspects + 0.0)
         share: _Numbers = ((shared @ blame) * shared).sum(1) / max(blame.sum(), 1)
         return share
 
