@@ -122,13 +122,13 @@ def test_a_lossy_cache_must_stay_within_the_quality_limit():
 @pytest.mark.parametrize("budget", ["15 s", "1 h"])
 def test_a_loss_of_quality_rules_out_the_lossy_choice_and_nothing_that_came_with_it(budget):
     """The speeds are about those of a small model on an H200."""
-    caches = []
+    caches, chance = [], random.Random(1)
 
     def start(args, order):
         caches.append(args.get("ctk"))
         on_cpu = max(0, 31 - int(args["ngl"]))
         kld = 0.035 if args.get("ctk") == "q4_0" else 0.0
-        return result(order, 1 / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30})
+        return result(order, chance.gauss(1, 0.05) / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30})
 
     found, _ = tune(start, {"ngl": "15", "fa": "off", "c": "4096"}, f"{{budget: {budget}}}")
     assert found.failed == {"wrong_output": 1} and caches.count("q4_0") == 1
