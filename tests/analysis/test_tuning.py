@@ -128,7 +128,9 @@ def test_a_loss_of_quality_rules_out_the_lossy_choice_and_nothing_that_came_with
         caches.append(args.get("ctk"))
         on_cpu = max(0, 31 - int(args["ngl"]))
         kld = 0.035 if args.get("ctk") == "q4_0" else 0.0
-        return result(order, chance.gauss(1, 0.05) / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30})
+        return result(
+            order, chance.gauss(1, 0.05) / (0.003 + 0.0006 * on_cpu), kld=kld, model={"layers": 30}
+        )
 
     found, _ = tune(start, {"ngl": "15", "fa": "off", "c": "4096"}, f"{{budget: {budget}}}")
     assert found.failed == {"wrong_output": 1} and caches.count("q4_0") == 1
@@ -205,6 +207,12 @@ def test_a_budget_that_the_line_alone_uses_up_is_not_advice_to_keep_it():
     _, report = tune(lambda _, order: result(order, seconds=90), section="{budget: 1 min}")
     assert "the budget ran out before any other setting was tried" in report.answer[0]
     assert any("whole context of 4,096 tokens fits" in line for line in report.answer)
+
+
+@pytest.mark.parametrize("seconds", [float("nan"), float("inf"), -5, 1e-320])
+def test_a_rig_that_reports_impossible_times_is_still_tuned(seconds):
+    found, _ = tune(lambda args, order: result(order, speed(args), seconds=seconds))
+    assert found.state == "faster"
 
 
 def test_vary_replaces_the_usual_values_and_keep_holds_a_flag():

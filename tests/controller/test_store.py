@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -59,6 +60,16 @@ def test_the_migrations_make_the_schema_and_may_run_again(world):
     world.database.upgrade()
     with world.database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_names_that_are_too_long_for_an_index_do_not_stop_the_scheduler(world):
+    long = "x" + Random(0).randbytes(3000).hex()
+    world.add_rig("wordy", cpu=long)
+    job = world.submit("rigs: [{name: wordy}]", f"matrix: {{args.t: [{long}, 1]}}")
+    world.run()
+    rows = analysis_tasks.summarise(ask(world, job_queries.stored_job, job))[1]
+    world.change(lambda transaction: transaction.ledger.save_summary(job, rows))
+    assert any(long in row.variant and row.hardware.startswith(long[:50]) for row in rows)
 
 
 def test_a_database_from_a_newer_version_is_left_alone(world):

@@ -25,6 +25,8 @@ from arcfleet_controller.view import ResultRow
 from arcfleet_proto.text import NAME, one_line, printable
 from arcfleet_proto.v1.trial_pb2 import TrialResult
 
+# PostgreSQL refuses to index over 2,700 bytes, and a character may take four.
+_LONGEST_INDEXED = 600
 _SAVE_RESULT = update(trials).where(trials.c.id == bindparam("trial_id"))
 _OUTCOMES = select(trials.c.id, trials.c.outcome).where(trials.c.job_id == bindparam("job"))
 _OUTCOMES_OF_SEAT = _OUTCOMES.where(
@@ -174,14 +176,9 @@ class SqlLedger:
         number = int(job_id)
         self.connection.execute(delete(results).where(results.c.job_id == number))
         if rows:
-            texts = [
-                {
-                    name: printable(it) if isinstance(it, str) else it
-                    for name, it in asdict(row).items()
-                }
-                for row in rows
-            ]
-            self.connection.execute(insert(results), [row | {"job_id": number} for row in texts])
+            self.connection.execute(
+                insert(results), [_storable(row) | {"job_id": number} for row in rows]
+            )
         self._update_job(job_id, summarised=True)
 
     def _write_seats(self) -> None:
@@ -201,6 +198,14 @@ class SqlLedger:
     def _put(self, table: Table, key: Mapping[str, object], values: Mapping[str, object]) -> None:
         if not self.connection.execute(update(table).filter_by(**key), values).rowcount:
             self.connection.execute(insert(table), {**key, **values})
+
+
+def _storable(row: ResultRow) -> dict[str, object]:
+    values = {
+        name: printable(it) if isinstance(it, str) else it for name, it in asdict(row).items()
+    }
+    indexed = {name: values[name][:_LONGEST_INDEXED] for name in ("model", "engine", "hardware")}
+    return values | indexed
 
 
 def _without_log(result: TrialResult) -> TrialResult:

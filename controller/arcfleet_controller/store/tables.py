@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 metadata = MetaData()
@@ -104,10 +105,13 @@ trials = Table(
     # It is true while the outcome is the controller's guess, and the rig has not said otherwise.
     Column("presumed", Boolean, index=True),
     Index("ix_trials_job_outcome", "job_id", "outcome"),
-    # A report needs no more of most rows, which lie far apart between their results and logs.
+    Index("ix_trials_job_rig_round", "job_id", "rig", "round"),
+    # A report needs no more of most rows, which in SQLite lie far apart between their results.
+    # PostgreSQL keeps results apart, and could not index a long variant, so there it is empty.
     Index(
-        "ix_trials_job_rig_round",
+        "ix_trials_place",
         *("job_id", "rig", "round", "position", "id", "selector", "variant", "outcome"),
+        postgresql_where=false(),
     ),
     Index("ix_trials_rig_ended", "rig", "ended_at"),
 )

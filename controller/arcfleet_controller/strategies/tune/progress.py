@@ -30,6 +30,7 @@ from arcfleet_controller.strategies.base import can_run
 from arcfleet_controller.strategies.tune import settings
 from arcfleet_controller.strategies.tune.settings import FULL
 from arcfleet_proto import flags
+from arcfleet_proto.bounds import MAX_SECONDS
 from arcfleet_proto.engines.knobs import Knob, Situation
 from arcfleet_proto.flag_values import as_count
 from arcfleet_proto.metrics import describe
@@ -69,7 +70,7 @@ class TuningProgress:
         self._base = by_variant.get(self._line.name) or Series(self._line)
         self._config = self._base.config()
         self._trials = [judged for series in by_variant.values() for judged in series.trials]
-        self._spent = sum(max(0.0, judged.trial.result.duration) for judged in self._trials)
+        self._spent = sum(_believable(judged.trial.result.duration) for judged in self._trials)
 
     def next_round(self) -> dict[str, int]:
         """Gives its variants, each with an estimate of the trials that are left."""
@@ -243,7 +244,7 @@ class TuningProgress:
     def _time_for_a_start(self, filling: float) -> float:
         """Gives the seconds of one more start in the search, and of the stages after it."""
         later = filling + LOOKS[0] * self._round_time + _CONTEXT_STARTS * self._trial_time
-        left = max(0.0, self._plan.tune.budget - self._first.duration)
+        left = max(0.0, self._plan.tune.budget - _believable(self._first.duration))
         return self._trial_time + min(later, (1 - _LEAST_SEARCH_SHARE) * left)
 
     def fill(self, name: str) -> int:
@@ -440,4 +441,8 @@ class TuningProgress:
 def _without_extras(result: TrialResult) -> float:
     """Gives its seconds less the check under load and the quality probe, which few trials have."""
     timed = [phase.end for phase in result.phases if "serve@" in phase.name]
-    return result.duration - (result.phases[-1].end - timed[-1] if timed else 0)
+    return _believable(result.duration - (result.phases[-1].end - timed[-1] if timed else 0))
+
+
+def _believable(seconds: float) -> float:
+    return seconds if 1e-3 < seconds < MAX_SECONDS else 0.0
