@@ -75,7 +75,7 @@ def check_destinations(paths: Sequence[Path], *inputs: Path | None) -> None:
 
 
 class _OwnFleet(LocalFleet):
-    """Its rigs share the kernels that earlier commands compiled, which can save minutes."""
+    """Its rigs share the kernels that earlier commands compiled, and so start sooner."""
 
     def add_rig(self, name: str, *terms: Any, **options: Any) -> None:
         link, kept = self.rig_home(name) / "agent" / ENGINE_HOMES, home() / ENGINE_HOMES

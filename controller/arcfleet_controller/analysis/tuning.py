@@ -52,5 +52,5 @@ class TuningResult:
     summary: str = ""
     line: str = field(default="", metadata=INTERNAL)
     # The longest context that the model was made for, or 0 if it does not say.
-    longest_context: int = field(default=0, metadata=INTERNAL)
+    model_context: int = field(default=0, metadata=INTERNAL)
     confirmation: Comparison | None = field(default=None, metadata=INTERNAL)

@@ -40,7 +40,7 @@ def summary(say: Speaker, found: TuningResult) -> str:
     if found.state == TuningState.UNCONFIRMED and found.confirmation:
         rival = f"{found.confirmation.variant} led the search, but was not shown to be better"
         return f"{where}, keep your line: {rival}; {_gain(found)}."
-    if found.tried == 1 < found.settings and found.out_of_time:
+    if found.tried == 1 and found.settings > 1 and found.out_of_time:
         return f"{where}, the budget ran out before any other setting was tried: give a larger one."
     if found.tried == 1:
         return f"{where}, keep your line: no other setting was tried."
@@ -108,7 +108,7 @@ def _context(found: TuningResult, largest: int) -> str:
             f"The largest context that fits is {largest:,} tokens ({how}); "
             f"{found.too_large_context:,} does not."
         )
-    if largest == found.longest_context:
+    if largest == found.model_context:
         return f"The model's whole context of {largest:,} tokens fits ({how})."
     return f"A context of {largest:,} tokens fits ({how}), and no larger one was tried."
 

@@ -106,8 +106,8 @@ trials = Table(
     Column("presumed", Boolean, index=True),
     Index("ix_trials_job_outcome", "job_id", "outcome"),
     Index("ix_trials_job_rig_round", "job_id", "rig", "round"),
-    # A report needs no more of most rows, which in SQLite lie far apart between their results.
-    # PostgreSQL keeps results apart, and could not index a long variant, so there it is empty.
+    # This covers a report's query, so that SQLite need not read rows that large results scatter.
+    # It is empty on PostgreSQL, which stores results apart and cannot index a long variant's name.
     Index(
         "ix_trials_place",
         *("job_id", "rig", "round", "position", "id", "selector", "variant", "outcome"),

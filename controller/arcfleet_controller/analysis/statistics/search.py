@@ -46,7 +46,8 @@ _LAST_STARTS = 3
 # A setting that looks this much better than the leader is simply tried.
 _AHEAD = 0.02
 _RIVALS = 64
-# Late in a search, only settings that are all but sure to fail could still teach something.
+# A start's expected gain counts this much beside what it teaches. By teaching alone, the last
+# starts would go to settings that are all but sure to fail, since the least is known of those.
 _GAIN_BESIDE_LESSON = 0.1
 # How a trial may come out, in standard deviations, and how likely that is.
 _SURPRISES = {z: exp(-z * z / 2) for z in range(-3, 4)}

@@ -51,7 +51,7 @@ _WORTH_A_START = 0.00002
 _MOST_CONFIRMING_ROUNDS = 20
 # Beside a first look, the search leaves time for so many starts that find the largest context.
 _CONTEXT_STARTS = 4
-# It may always take this share of what the line's first trial has left of the budget.
+# The search may always take this share of what the line's first trial has left of the budget.
 _LEAST_SEARCH_SHARE = 0.4
 # This much of the context is filled where the line asks for none.
 _UNASKED_FILL = 8192
@@ -232,7 +232,7 @@ class TuningProgress:
 
     def _usual_time(self, trials: list[JudgedTrial]) -> float:
         """Takes the lower median, since the first trials also compile the card's kernels."""
-        times = [_without_extras(j.trial.result) for j in trials if self._metric in j.metrics]
+        times = [_recurring_seconds(j.trial.result) for j in trials if self._metric in j.metrics]
         return median_low(times) if times else 0.0
 
     def _has_time(self, seconds: float) -> bool:
@@ -432,13 +432,13 @@ class TuningProgress:
             largest_filled=self._filled(self._larger[max(ran)] if ran else pick),
             too_large_context=too_large,
             line=self._line.name,
-            longest_context=self._first.model.context_length,
+            model_context=self._first.model.context_length,
             confirmation=comparisons[0] if comparisons else None,
         )
         return tuning, comparisons
 
 
-def _without_extras(result: TrialResult) -> float:
+def _recurring_seconds(result: TrialResult) -> float:
     """Gives its seconds less the check under load and the quality probe, which few trials have."""
     timed = [phase.end for phase in result.phases if "serve@" in phase.name]
     return _believable(result.duration - (result.phases[-1].end - timed[-1] if timed else 0))
